@@ -7,10 +7,12 @@ Every other module is private.
 from importlib import import_module
 from typing import Any
 
+from advsvm.api.evaluate import worst_case
+from advsvm.api.evidence import verify
+from advsvm.api.programs import compile
+from advsvm.api.risk import sup_expectation
 from advsvm.certify.certificate import Certificate
-from advsvm.certify.programs import compile
-from advsvm.certify.risk import sup_expectation
-from advsvm.certify.worst_case import worst_case
+from advsvm.certify.results import Distribution
 from advsvm.errors import (
     AdvsvmError,
     EmptyAdversaryError,
@@ -41,10 +43,10 @@ _LAZY = {
 _MODULES = ("games", "plotting", "testing")
 
 __all__ = [
-    "AdvsvmError", "Adversary", "Ball", "Box", "Certificate", "Covariance", "E",
+    "AdvsvmError", "Adversary", "Ball", "Box", "Certificate", "Covariance", "Distribution", "E",
     "EmptyAdversaryError", "MaxAffine", "MeanNorm", "MeanSquare", "SolveError", "SpecError",
     "UncertifiedWarning", "Wasserstein", "compile", "hinge", "multiclass_hinge", "outer",
-    "probability", "sup_expectation", "worst_case", *_LAZY,
+    "probability", "sup_expectation", "verify", "worst_case", *_LAZY,
 ]  # fmt: skip
 
 

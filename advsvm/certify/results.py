@@ -5,17 +5,43 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from advsvm.certify.certificate import Certificate
 from advsvm.display import Report
+from advsvm.errors import SpecError
+from advsvm.spec.arrays import as_floats
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class Distribution(Report):
-    """Finitely many ``points`` ``(m, d)``, with ``weights`` ``(m,)`` that add up to one."""
+    """Finitely many points with their masses, as `worst_case` returns and `verify` takes.
+
+    Parameters
+    ----------
+    points : array of shape (m, d), or (m,) for a scalar ``xbar``
+    weights : array of shape (m,)
+        To be a distribution they must not be negative, and must add up to one. `verify` says so
+        if they are not.
+
+    Examples
+    --------
+    >>> Distribution([-1, 3], [0.75, 0.25]).expect(lambda z: z**2)
+    3.0
+    """
 
     points: np.ndarray
     weights: np.ndarray
+
+    def __init__(self, points: ArrayLike, weights: ArrayLike) -> None:
+        places, masses = as_floats(points, "points"), as_floats(weights, "weights")
+        if masses.ndim != 1 or places.ndim not in (1, 2) or len(places) != len(masses):
+            raise SpecError(
+                f"points has shape {places.shape} and weights {masses.shape}, but they must be "
+                "(m, d) and (m,): one row and one mass for each point."
+            )
+        object.__setattr__(self, "points", places.reshape(len(masses), -1))
+        object.__setattr__(self, "weights", masses)
 
     def expect(self, f: Callable) -> Any:
         """The mean of ``f`` over the rows of ``points``. ``f`` may use CVXPY's functions."""

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from advsvm.api.evaluate import quiet_worst_case
 from advsvm.certify.certificate import Certificate, judge, warn_unless_ok
-from advsvm.certify.worst_case import checked, quiet_worst_case
 from advsvm.display import Report
 from advsvm.distributed.blocks import ONE_AT_A_TIME, Block
 from advsvm.distributed.budget import Finding, share_budget
 from advsvm.distributed.sample import Census
 from advsvm.errors import AdvsvmError, SpecError
+from advsvm.solvers.options import checked
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.family import Family
 from advsvm.spec.presets import Wasserstein

@@ -11,7 +11,7 @@ import numpy as np
 
 from advsvm.distributed.blocks import ONE_AT_A_TIME
 from advsvm.errors import SolveError, SpecError
-from advsvm.reformulate.solver import solve
+from advsvm.solvers.backend import solve
 
 # At its default thresholds, Clarabel calls feasible problems with large numbers infeasible.
 _SLOW_TO_DESPAIR: dict[str, Any] = {"tol_infeas_abs": 1e-14, "tol_infeas_rel": 1e-14}

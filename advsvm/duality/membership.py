@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from advsvm.reformulate.cones import Cone, unpack
+from advsvm.spec.cones import Cone, unpack
 
 
 def violation(

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from advsvm.duality.membership import violation
 from advsvm.duality.program import Program
 from advsvm.duality.scaling import Scaling
-from advsvm.reformulate.solver import solve
+from advsvm.solvers.backend import maximise, solve
 
 ROUNDING = 4 * np.finfo(float).eps
 _ROUNDS = 5
@@ -91,7 +91,7 @@ class Search:
         cost = self.program.cost * units
         size = np.abs(cost).max() or 1.0
         local = self.scaling.scaled(rows, centre, units)
-        answer = local.maximise(-cost / size, accuracy=1e-11)
+        answer = maximise(local, -cost / size, accuracy=1e-11)
         if answer is None:
             return None
         return self._measure(

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from advsvm.duality import reading
 from advsvm.errors import SpecError
-from advsvm.reformulate.conic import ConicSet, conic_form
+from advsvm.spec.conic import ConicSet, conic_form
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from cvxpy.atoms.atom import Atom
 from cvxpy.constraints import PSD, Equality, Inequality, NonNeg, NonPos, Zero
 
 from advsvm.errors import SpecError
-from advsvm.reformulate.cones import unpack
+from advsvm.spec.cones import unpack
 from advsvm.spec.trees import Risk, quote
 
 _KINDS = {

@@ -10,8 +10,8 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import SuperLU, splu
 
 from advsvm.duality.program import Program
-from advsvm.reformulate.cones import Cone
-from advsvm.reformulate.conic import ConicSet
+from advsvm.spec.cones import Cone
+from advsvm.spec.conic import ConicSet
 
 
 class Scaling:

@@ -10,7 +10,7 @@ import cvxpy as cp
 import numpy as np
 
 from advsvm.errors import SolveError
-from advsvm.reformulate.solver import solve
+from advsvm.solvers.backend import solve
 
 
 class SVMPrograms(NamedTuple):

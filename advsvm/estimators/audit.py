@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d
 
+from advsvm.api.evaluate import quiet_worst_case
 from advsvm.certify.certificate import warn_unless_ok
-from advsvm.certify.worst_case import quiet_worst_case
 from advsvm.distributed.blocks import is_dask, whole_rows
 from advsvm.errors import SpecError
 from advsvm.estimators.inputs import check_choice
 from advsvm.estimators.kernels import dense
 from advsvm.estimators.linear_model import LinearModel, read_model
 from advsvm.spec.adversary import Adversary
-from advsvm.spec.losses import half_spaces, multiclass_hinge
+from advsvm.spec.losses import misclassification, multiclass_hinge
 
 
 def audit(
@@ -90,5 +90,5 @@ def _loss(name: str, model: LinearModel, y: np.ndarray) -> Any:
             f"y holds the label {error}, but the model's classes are {list(places)}."
         ) from None
     if name == "error":
-        return half_spaces(model.W, model.intercept, labels)
+        return misclassification(model.W, model.intercept, labels)
     return multiclass_hinge(model.W, labels, intercept=model.intercept)

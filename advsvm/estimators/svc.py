@@ -14,7 +14,7 @@ from advsvm.estimators.kernels import dense, factor, gram_blocks, resolve_kernel
 from advsvm.estimators.rates import Rates
 from advsvm.estimators.sigma import resolve_sigma
 from advsvm.estimators.training import Model
-from advsvm.reformulate.solver import solver_name
+from advsvm.solvers.backend import solver_name
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.structure import rotation_invariant
 

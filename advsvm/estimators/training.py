@@ -8,10 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from advsvm.certify.certificate import Certificate, judge
-from advsvm.certify.training import train_compiled
 from advsvm.errors import AdvsvmError, SpecError
 from advsvm.estimators.inputs import Sample
 from advsvm.estimators.kernels import dense
+from advsvm.solvers.training import train_compiled
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.family import Family
 from advsvm.trainers.train import Callback, train

@@ -1,50 +1,60 @@
-"""Pick a form for ``compile``, ``sup_expectation`` and training."""
+"""Affine forms: the entries of an expression on many lines, in terms of shared columns.
 
-from dataclasses import replace
+A form is a sparse matrix with one row for each line and entry. Column 0 holds the constant.
+"""
 
-from advsvm.errors import SpecError
-from advsvm.reformulate.build import (
-    NO_REDUCTION,
-    build,
-    check_form,
-    check_size,
-    choose_frame,
-    tightest,
-)
-from advsvm.reformulate.compiled import Compiled, general
-from advsvm.reformulate.shared import shared_form
-from advsvm.reformulate.span import span, span_terms
-from advsvm.reformulate.two_pieces import two_piece_form
-from advsvm.spec.losses import Pieces
-from advsvm.spec.tracing import Spec
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+from advsvm.spec.interval import Array
+
+Form: TypeAlias = sp.csr_array
 
 
-def compile_form(spec: Spec, pieces: Pieces, form: str, tight: bool = True) -> Compiled:
-    """Without ``tight``, equalities are relaxed wherever that makes the program smaller."""
-    check_form(form)
-    if form == "direct":
-        raise SpecError('form="direct" has no program to show. Use form="reduced" or "auto".')
-    reduce = form in ("auto", "reduced")
-    if reduce:
-        check_size(len(spec.X) * pieces.count, spec.X.shape[1] // 8, False)
-        if compiled := two_piece_form(spec, pieces) or shared_form(spec, pieces):
-            return compiled
-    frame = choose_frame(spec, pieces, form == "lmi")
-    if reduce and frame.on_edge.any():
-        frame, form = frame.pinned(), "reduced"
-    elif form == "reduced":
-        raise SpecError(NO_REDUCTION)
-    program = (tightest if tight else build)(spec, pieces, frame, form == "lmi")
-    return general(program, spec, pieces, "cone" if form == "auto" else form)
+def row_of(form: Form) -> Array:
+    """The row of each stored coefficient."""
+    return np.repeat(np.arange(form.shape[0]), np.diff(form.indptr))
 
 
-def smallest(spec: Spec, pieces: Pieces, form: str) -> tuple[Compiled, Pieces]:
-    """A form and the pieces that it takes, which for a loss of numbers may be in their span."""
-    numbers = not (pieces.symbols or pieces.regions)
-    wanted = form == "reduced" or (form == "auto" and spec.X.shape[1] >= pieces.count)
-    if not (numbers and wanted and (found := span_terms(spec))):
-        return compile_form(spec, pieces, form), pieces
-    small = span(spec, pieces, found)
-    compiled = compile_form(small.spec, small.pieces, "auto")
-    step = f"project on the span of the pieces, of dimension {small.basis.shape[2]}"
-    return replace(compiled, form="reduced", rewrites=[step, *compiled.rewrites]), small.pieces
+def constant(values: Array) -> Form:
+    values = np.ravel(values)
+    used = values != 0
+    indptr = np.concatenate([[0], np.cumsum(used)])
+    return Form((values[used], np.zeros(indptr[-1], int), indptr), (len(values), 1))
+
+
+def constants(form: Form) -> Array:
+    first = form.indices == 0
+    return np.bincount(row_of(form)[first], form.data[first], form.shape[0]).astype(float)
+
+
+def only(form: Form, keep: Array) -> Form:
+    """The form with some of its stored coefficients."""
+    indptr = np.concatenate([[0], np.cumsum(keep)])[form.indptr]
+    return Form((form.data[keep], form.indices[keep], indptr), form.shape)
+
+
+def scaled(form: Form, factors: Array) -> Form:
+    """Multiply each row by its own factor."""
+    factors = np.ravel(factors)[row_of(form)]
+    data = np.where(factors == 0, 0, form.data) * factors
+    return only(Form((data, form.indices, form.indptr), form.shape), data != 0)
+
+
+def total(forms: Sequence[Form]) -> Form:
+    width = max(form.shape[1] for form in forms)
+    return sum((widen(form, width) for form in forms[1:]), widen(forms[0], width))
+
+
+def widen(form: Form, width: int) -> Form:
+    if form.shape[1] == width:
+        return form
+    return Form((form.data, form.indices, form.indptr), (form.shape[0], width))
+
+
+def positive(sizes: Array) -> Array:
+    """Sizes that are safe to divide by."""
+    return np.where(sizes > 0, sizes, 1.0)

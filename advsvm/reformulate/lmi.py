@@ -1,18 +1,15 @@
-"""The Schur complement, backwards: ``‖v‖ <= t`` is ``[[t, vᵀ], [v, tI]] ⪰ 0``.
-
-Accepts linear, second-order and semidefinite cones, and emits no second-order ones. Exact.
-"""
+"""The Schur complement, backwards: ``‖v‖ <= t`` is ``[[t, vᵀ], [v, tI]] ⪰ 0``."""
 
 import numpy as np
 import scipy.sparse as sp
 
 from advsvm.errors import SpecError
-from advsvm.reformulate.cones import Cone
-from advsvm.reformulate.conic import ConicSet
+from advsvm.spec.cones import Cone
+from advsvm.spec.conic import ConicSet
 
 
-def as_lmi(cones: ConicSet) -> ConicSet:
-    """The same set, with an arrow matrix for each second-order cone."""
+def as_lmi(cones: ConicSet) -> tuple[sp.csr_array, tuple[Cone, ...]]:
+    """New cones with an arrow matrix for each second-order one, and the map to their entries."""
     sources, weights, result, start = [], [], [], 0
     for cone in cones.cones:
         if cone.kind in ("exp", "pow"):
@@ -30,4 +27,4 @@ def as_lmi(cones: ConicSet) -> ConicSet:
         start += rows.size
     where = np.arange(start), np.concatenate(sources)
     mix = sp.csr_array((np.concatenate(weights), where), (start, len(cones.h)))
-    return ConicSet(mix @ cones.G, mix @ cones.h, tuple(result))
+    return mix, tuple(result)

@@ -1,32 +1,34 @@
-"""A spec's constraints as cones: on one atom, on a row's moments, and on the pooled moments."""
+"""A problem's constraints as cones: on one atom, on a row's moments, and on the pooled moments."""
 
-from dataclasses import dataclass
+from typing import NoReturn
 
 import numpy as np
 import scipy.sparse as sp
 
+from advsvm.certify.cells import Cells
+from advsvm.certify.conjugates import in_table
+from advsvm.certify.room import Room
 from advsvm.errors import SpecError
-from advsvm.reformulate.atoms import epigraph
-from advsvm.reformulate.box import states_mean
-from advsvm.reformulate.cones import unpack
-from advsvm.reformulate.frame import Frame
-from advsvm.reformulate.lift import Lift, TooWeak
-from advsvm.reformulate.space import (
-    ATOM,
-    POOL,
-    ROW,
+from advsvm.reformulate.forms import (
     Form,
-    Space,
     constant,
     constants,
-    lines,
     only,
     positive,
+    row_of,
     scaled,
     total,
 )
+from advsvm.reformulate.functions import Epigraphs
+from advsvm.reformulate.lift import Lift, LiftKind, is_diagonal
+from advsvm.reformulate.means import states_mean
+from advsvm.reformulate.scaling import Scaling
+from advsvm.reformulate.space import Layout, Level, Space
+from advsvm.spec.cones import unpack
+from advsvm.spec.interval import Array, Interval
 from advsvm.spec.nodes import Node, linear_maps
-from advsvm.spec.tracing import Constraint, Spec
+from advsvm.spec.problem import Problem
+from advsvm.spec.tracing import Constraint
 from advsvm.spec.trees import curvature, monotonicity
 
 _NOT_CONVEX = (
@@ -36,131 +38,189 @@ _NOT_CONVEX = (
 )
 
 
-@dataclass(frozen=True)
-class Placed:
-    """Where a constraint went: ``rows`` hold its slack, less ``dropped``, over ``size``."""
-
-    rows: np.ndarray
-    size: np.ndarray
-    dropped: Form
-    bends: set[int]
-
-
 class Lowering(Space):
-    """``lift`` is None, ``diagonal`` or ``full``. If that is too little, raises ``TooWeak``."""
+    """The cones of a whole problem, and the perturbations from which its dual point is read.
 
-    def __init__(self, spec: Spec, frame: Frame, lift: str | None, lmi: bool) -> None:
-        super().__init__(spec, frame.centre, frame.step)
-        self.frame, self.lmi = frame, lmi
-        self.mass = len(self.columns)
-        mass = self.fresh(1)
-        self.mass_row = self.require(mass, "nonneg")[0]
-        self.lift = Lift(self, lift == "full") if lift else None
-        # The functions inside E that got a column of their own, with its form and the arguments'.
-        self.curved: list[tuple[Node, Form, list[Form]]] = []
+    Attributes
+    ----------
+    multipliers, slopes, conic, secants, mean_slopes
+        The columns whose prices are the fields of a ``DualPoint`` with those names. The last are
+        the slopes that were left out of the moments, which the stated means have to cancel.
+    rows, slack_bends, entry_bends
+        For each constraint: its rows, its curvatures, and which way each entry of its slack mostly bends.
+    bounded
+        The functions inside ``E`` that are only bounded, by a column of their own.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        scaling: Scaling,
+        layout: Layout,
+        cells: Cells,
+        room: Room,
+        lift: LiftKind,
+        lmi: bool,
+    ) -> None:
+        super().__init__(problem, layout)
+        self.scaling, self.winners, self.epigraphs = scaling, cells.winners, Epigraphs(self, lmi)
+        self.multipliers: dict[Constraint, Array] = {}
+        self.slopes: dict[Node, Array] = {}
+        self.conic: dict[Node, Array] = {}
+        self.secants: Array | None = None
+        self.rows: dict[Constraint, Array] = {}
+        self.slack_bends: dict[Constraint, set[int]] = {}
+        self.entry_bends: dict[Constraint, Array] = {}
+        self.bounded: list[Node] = []
+        self._forms: dict[Node, Form] = {}
         self._within: list[Node] = []
-        self.level = ROW
-        self.require(total([constant(np.ones(self.n)), -mass]), "zero")
-        self.placed = {c: self.impose(c) for c in spec.constraints}
-        self.level = ATOM
+        self._at_centre = problem.enclose(Interval.rounded(scaling.centre[:, None]))
+
+        mass = constant(np.ones(self.lines))
+        self.require(mass, "nonneg")
+        self.lift = Lift(self, lift == "full") if lift else None
+        self.level = Level.ROW
+        self.total_mass = self.require(-mass, "zero")[0]
+        self._mean_perturbation, self.mean_slopes = self.perturbed(constant(0 * layout.centre))
+        for c in problem.moments:
+            self._impose(c, np.ones((cells.count, 1), bool))
+        squares = {c.squared for c in problem.support}
+        for condition in cells.conditions:
+            if condition.constraint not in squares:
+                self._impose(condition.constraint, condition.binds)
+        self.level, self.binds = Level.ATOM, np.ones((cells.count, 1), bool)
         if self.lift:
+            self._cut_lift(self.lift, room)
             self.lift.close()
 
-    def impose(self, c: Constraint) -> Placed:
+    def _impose(self, c: Constraint, binds: Array) -> None:
         """Add a constraint, with each entry at unit size."""
-        self.level = POOL if c.pooled else ROW if c.moments else ATOM
+        self.level = Level.POOL if c.pooled else Level.ROW if c.moments else Level.ATOM
+        self.binds = binds.any(axis=1, keepdims=True)
         try:
             slack = self.form(c.slack)
-            bends = self.bends(slack)
-            matrix = c.relation == "<<" and c.slack.size > 1
-            relaxable = (
-                c.relation == "==" and c.moments and (c.linear or not c.curved and len(bends) == 1)
-            )
-            if not relaxable and bends - (set() if matrix or c.relation == "==" else {-1}):
+            bends = self.slack_bends[c] = self.curvatures(slack)
+            one_way = c.linear or (not c.curved and len(bends) == 1)
+            relaxable = c.relation == "==" and bool(c.moments) and one_way
+            allowed = set() if c.semidefinite or c.relation == "==" else {-1}
+            if c.written is not None and not relaxable and bends - allowed:
                 self._refuse()
         except SpecError as error:
             raise c.error(error) from None
-        slack, dropped = self._centred(c, slack)
+        signs = np.sign(slack.data) * self.bends[slack.indices]
+        self.entry_bends[c] = np.sign(
+            np.bincount(row_of(slack) % c.slack.size, signs, c.slack.size)
+        )
+        if c.moments and not states_mean(c):
+            slack = self._without_means(slack)
+        slack, self.multipliers[c] = self.perturbed(self._without_rounding(c, slack))
         size = self.sizes(slack)
-        if not matrix:
+        if not c.semidefinite:
             kind = "zero" if c.relation == "==" else "nonneg"
-            rows = self.require(scaled(slack, 1 / positive(size)), kind)
-            return Placed(rows, positive(size), dropped, bends)
+            self.rows[c] = self.require(scaled(slack, 1 / positive(size)), kind, binds)
+            return
         order = c.slack.shape[0]
         root = np.sqrt(positive(size[:, :: order + 1]))
         # A zero line and column say nothing, but would leave the cone without an interior.
         idle = np.eye(order) * ~size.reshape(-1, order, order).any(axis=2, keepdims=True)
-        size = (root[:, :, None] * root[:, None]).reshape(self.n, -1)
-        slack = total([scaled(slack, 1 / size), constant(idle)])
-        return Placed(self.require(self.each(unpack(order).T, slack), "psd"), size, dropped, bends)
+        slack = total([scaled(slack, 1 / (root[:, :, None] * root[:, None])), constant(idle)])
+        self.rows[c] = self.require(self.each(unpack(order).T, slack), "psd")
 
-    def _centred(self, c: Constraint, slack: Form) -> tuple[Form, Form]:
-        """Drop the multiples of ``E u`` that are zero, which can dwarf the rest of a moment."""
-        line, column = lines(slack), slack.indices
-        fixed = np.zeros((self.n, slack.shape[1] + self.d), bool)
-        fixed[:, 1 : self.d + 1] = self.frame.fixed & bool(c.moments) & (not states_mean(c))
-        drop = fixed[line // c.slack.size, column]
-        # A mean's constant, or an entry that cannot move, is zero if only rounding says otherwise.
-        moves = np.bincount(line[~drop & (column > 0)], minlength=slack.shape[0]) > 0
-        noise = np.broadcast_to(self.at.rounding(c.slack), (self.n, 1, *c.slack.shape)).ravel()
-        tiny = (column == 0) & (np.abs(slack.data) <= 2 * noise[line])
-        return only(slack, ~drop & ~(tiny & (states_mean(c) | ~moves[line]))), only(slack, drop)
+    def _without_means(self, slack: Form) -> Form:
+        """Leave out the multiples of ``E δ`` that are zero, which can dwarf the rest of a moment."""
+        size, step = slack.shape[0] // self.lines, self.layout.step.reshape(self.lines, -1)
+        home = self.home_lines()
+        slopes = slack[(home[:, None] * size + np.arange(size)).ravel()]
+        line, axis = row_of(slopes) // size, slopes.indices - 1
+        known = (axis >= 0) & (axis < self.d)
+        known[known] = self.scaling.means.fixed[line[known] // self.cells, axis[known]]
+        if not known.any():
+            return slack
+        line, axis = line[known], axis[known]
+        entries = (
+            slopes.data[known] / step[home[line], axis],
+            (row_of(slopes)[known], line * self.d + axis),
+        )
+        matrix = sp.csr_array(entries, (slack.shape[0], self.lines * self.d))
+        moves = total([self.point, constant(-np.repeat(self.scaling.centre, self.cells, axis=0))])
+        return total([slack, matrix @ total([self._mean_perturbation, -moves])])
+
+    def _without_rounding(self, c: Constraint, slack: Form) -> Form:
+        """A mean's constant, or an entry that cannot move, is zero if only rounding says otherwise."""
+        noise = np.broadcast_to(
+            self._at_centre.flat(c.slack).radii, (self.n, self.cells, c.slack.size)
+        )
+        still = (self.sizes(slack, with_constant=False) == 0).ravel() | states_mean(c)
+        tiny = still & (np.abs(constants(slack)) <= 2 * noise.ravel()) & np.isfinite(noise.ravel())
+        return only(slack, (slack.indices > 0) | ~tiny[row_of(slack)])
+
+    def _cut_lift(self, lift: Lift, room: Room) -> None:
+        """A box or a ball bounds the lifted squares as well."""
+        shift = self.layout.centre - self.scaling.centre[:, None]
+        boxed = np.isfinite(room.low) & np.isfinite(room.high) & (self.layout.step > 0)
+        if boxed.any():
+            low, high = (np.where(boxed, edge - shift, 0) for edge in (room.low, room.high))
+            secants, self.secants = self.perturbed(lift.secants(low, high))
+            self.require(
+                scaled(secants, boxed.ravel() / positive(self.sizes(secants)).ravel()), "nonneg"
+            )
+        for ball in filter(None, (c.squared for c in self.problem.support)):
+            if lift.full or is_diagonal(ball.left, self.at, self.d):
+                arg = self.form(ball.left.args[0])
+                self._forms[ball.left] = lift.product(ball.left, arg, arg)
+                self._impose(ball, self.binds)
 
     def form(self, node: Node) -> Form:
+        if node not in self._forms:
+            self._forms[node] = self._new_form(node)
+        return self._forms[node]
+
+    def _new_form(self, node: Node) -> Form:
         if node.op == "E" and node.random:
             return self._expectation(node)
         if not node.random or node.linear:
             return super().form(node)
-        if node.op == "norm" and (node.data == 1 or node.args[0].size == 1):
-            entries = Node("abs", node.args[0].shape, node.args)
-            ones = sp.csr_array(np.ones((1, entries.size)))
-            return super().form(Node("sum", node.shape, (entries,), ones))
-        bare = [outer.op for outer in self._within] == ["E"]
-        if self.lift and bare and node.quadratic:
+        if self.lift and node.quadratic and [outer.op for outer in self._within] == ["E"]:
             return self.lift.product(node, self.form(node.args[0]), self.form(node.args[-1]))
-        if node.op in ("multiply", "matmul", "divide") or not curvature(node):
-            if bare and node.quadratic:
-                raise TooWeak
+        if not curvature(node):
             self._refuse()
         args = self._arguments(node)
-        value = self._square(node, args[0]) if node.quadratic else None
-        value = epigraph(self, node, args, self.lmi) if value is None else value
+        if node in self.winners:
+            chosen = np.flatnonzero(
+                np.broadcast_to(self.winners[node], (self.n, *self.winners[node].shape))
+            )
+            return self.form(node.branches)[chosen]  # type: ignore[arg-type]
         if any(outer.op == "E" for outer in self._within):
-            self.curved.append((node, value, args))
-        return value
+            self.bounded.append(node)
+        if not in_table(node):
+            value, self.conic[node] = self.epigraphs.of_unknown(node, args)
+            return value
+        arg, self.slopes[node] = self.perturbed(args[0])
+        return self.epigraphs.of(node, arg)
 
     def _expectation(self, node: Node) -> Form:
-        level, self.level = self.level, ATOM
+        level, self.level = self.level, Level.ATOM
         within, self._within = self._within, [node]
         form = self.form(node.args[0])
         self.level, self._within = level, within
         if not node.data:
             return form
-        mean = self.spec.shares @ constants(form).reshape(self.n, -1)
-        return total([only(form, form.indices > 0), constant(np.tile(mean, self.n))])
+        # Only the mean of the rows' constants matters, and they may cancel.
+        own = self.offsets(form)
+        return total([form, constant(self.problem.shares @ own[:: self.cells] - own)])
 
     def _arguments(self, node: Node) -> list[Form]:
         self._within.append(node)
         args = [self.form(arg) for arg in node.args]
         self._within.pop()
-        for index, form in enumerate(args):
-            bends = self.bends(form)
+        for index, (arg, form) in enumerate(zip(node.args, args)):
+            bends = set() if arg.affine else self.curvatures(form)
             if bends and bends != {monotonicity(node, index) * curvature(node)}:
                 self._refuse()
-        if not node.elementwise:
+        if not node.elementwise or all(arg.size == node.size for arg in node.args):
             return args
-        maps = linear_maps(Node("add", node.shape, node.args), None, self.n)
+        maps = linear_maps(Node("add", node.shape, node.args), self.at, self.lines)
         return [M @ form for (_, M), form in zip(maps, args)]
 
-    def _square(self, node: Node, arg: Form) -> Form:
-        """Expand about the centre, so that the cone holds only what moves."""
-        offset, rest = constants(arg), only(arg, arg.indices > 0)
-        flat = total([constant(offset**2), scaled(rest, 2 * offset)])
-        if node.op == "sum_squares":
-            flat = self.each(np.ones((1, node.args[0].size)), flat)
-        return total([flat, epigraph(self, node, [rest], self.lmi)])
-
-    def _refuse(self) -> None:
-        if not self.lift and any(node.quadratic for node, _, _ in self.curved):
-            raise TooWeak
+    def _refuse(self) -> NoReturn:
         raise SpecError(_NOT_CONVEX)

@@ -1,159 +1,176 @@
-"""Affine forms: the entries of an expression on every row, in terms of shared columns.
+"""The columns and cones of one atom, on every cell of every row at once.
 
-A form is a sparse matrix with one line per row of data and entry of the expression. Column 0
-holds the constant, and columns 1 to ``d`` stand for ``u``, where ``xbar = centre + step * u``.
+A *line* is one cell of one row. Columns 1 to ``d`` stand for ``u``, where the line's atom is at
+``centre + step * u``. The program later multiplies an atom's columns by its mass, so column 0,
+the constant, becomes that mass.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from enum import IntEnum
 
 import numpy as np
 import scipy.sparse as sp
 
-from advsvm.reformulate.cones import Cone
-from advsvm.spec.nodes import Node, linear_maps
-from advsvm.spec.tracing import Spec
+from advsvm.reformulate.forms import Form, constant, constants, row_of, scaled, total, widen
+from advsvm.spec.cones import Cone
+from advsvm.spec.interval import Array
+from advsvm.spec.nodes import Node, linear_maps, repeated
+from advsvm.spec.problem import Problem
 
-Form: TypeAlias = sp.csr_array
 
-# A column or a constraint is repeated for each atom, for each row, or not at all.
-ATOM, ROW, POOL = range(3)
+class Level(IntEnum):
+    """A column or a constraint is repeated for each atom, for each row, or not at all.
+
+    Outside the level of an atom, an atom's column stands for its expectation.
+    """
+
+    ATOM = 0
+    ROW = 1
+    POOL = 2
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the atoms are expected: a ``centre`` and a ``step`` ``(n, cells, d)`` for each.
+
+    The cells that are ``near`` ``(n, cells)`` keep their row's own units.
+    """
+
+    centre: Array
+    step: Array
+    near: Array
 
 
 @dataclass(frozen=True)
 class Group:
-    """Forms that must lie in cones. With a ``side``, only for the atoms on that side."""
+    """Forms that must lie in cones, from row ``first`` on. ``binds`` ``(cells, size)`` says where."""
 
     form: Form
     first: int
-    level: int
-    side: int
+    level: Level
+    binds: Array
     kinds: frozenset[str]
 
 
 class Space:
-    """The columns and conic constraints of one atom on each row.
+    """For each column it keeps a ``level``, a ``bend`` and whether it ``perturbs``.
 
-    Outside the ``ATOM`` level, an atom's column stands for its expectation.
+    The bend is 1 if the column only bounds a convex function from above, and -1 if it bounds a
+    concave one from below. A column that perturbs is held at zero and never reaches a solver. It
+    is added to an expression, so that the Lagrangian's derivative in it is that expression's price.
     """
 
-    def __init__(self, spec: Spec, centre: np.ndarray, step: np.ndarray) -> None:
-        self.spec, (self.n, self.d) = spec, centre.shape
-        self.at = spec.on(centre[:, None])
-        self.level, self.side, self.height = ATOM, 0, 0
-        # For each column: its level, its side, and 1 or -1 if it only bounds a convex or concave
-        # function from above or below.
-        self.columns = np.zeros((1, 3), int)
+    def __init__(self, problem: Problem, layout: Layout) -> None:
+        self.problem, self.layout = problem, layout
+        self.n, self.cells, self.d = layout.centre.shape
+        self.lines = self.n * self.cells
+        self.at = problem.on(layout.centre)
+        self.level, self.binds, self.height = Level.ATOM, np.ones((self.cells, 1), bool), 0
+        self.levels, self.bends, self.perturbs = (
+            np.zeros(1, int),
+            np.zeros(1, int),
+            np.zeros(1, bool),
+        )
         self.groups: list[Group] = []
         self.cones: list[Cone] = []
         self.u = self.fresh(self.d)
-        self.point = total([constant(centre), scaled(self.u, step)])
+        self.point = total([constant(layout.centre), scaled(self.u, layout.step)])
 
-    def fresh(self, count: int, sign: int = 0) -> Form:
+    @property
+    def width(self) -> int:
+        return len(self.levels)
+
+    def fresh(self, count: int, bend: int = 0, perturbs: bool = False) -> Form:
         """New columns."""
-        start, lines = len(self.columns), self.n * count
-        self.columns = np.vstack([self.columns, np.tile([self.level, self.side, sign], (count, 1))])
-        indices = np.tile(np.arange(start, start + count), self.n)
-        return Form((np.ones(lines), indices, np.arange(lines + 1)), (lines, start + count))
+        start, rows = self.width, self.lines * count
+        self.levels = np.append(self.levels, np.full(count, self.level))
+        self.bends = np.append(self.bends, np.full(count, bend))
+        self.perturbs = np.append(self.perturbs, np.full(count, perturbs))
+        indices = np.tile(np.arange(start, start + count), self.lines)
+        return Form((np.ones(rows), indices, np.arange(rows + 1)), (rows, start + count))
 
-    def require(self, form: Form, cones: str | Sequence[Cone]) -> np.ndarray:
+    def perturbed(self, form: Form) -> tuple[Form, Array]:
+        """The form with a perturbation of each entry, and the columns of those."""
+        size = form.shape[0] // self.lines
+        columns = self.width + np.arange(size)
+        return total([form, self.fresh(size, perturbs=True)]), columns
+
+    def require(self, form: Form, cones: str | Sequence[Cone], binds: Array | None = None) -> Array:
         """Constrain a form to cones, or to one cone named by its kind. Return the new rows."""
-        rows = self.height + np.arange(form.shape[0] // self.n)
+        local = np.arange(form.shape[0] // self.lines)
         if isinstance(cones, str):
-            local = rows - self.height
             cones = [Cone(cones, local[:, None] if cones in ("zero", "nonneg") else local[None])]
         self.cones += [replace(cone, rows=cone.rows + self.height) for cone in cones]
-        kinds = frozenset(cone.kind for cone in cones)
-        self.groups.append(Group(form, self.height, self.level, self.side, kinds))
-        self.height += len(rows)
-        return rows
+        binds = np.broadcast_to(self.binds if binds is None else binds, (self.cells, len(local)))
+        self.groups.append(
+            Group(form, self.height, self.level, binds, frozenset(c.kind for c in cones))
+        )
+        self.height += len(local)
+        return self.height - len(local) + local
 
     def form(self, node: Node) -> Form:
+        """The form of a node that is linear in its arguments."""
         if not node.random:
-            return constant(self.fixed(node))
+            return constant(self.value(node))
         if node.op == "xbar":
             return self.point
-        maps = linear_maps(node, lambda arg: self.at(arg)[:, 0], self.n)
-        return total([M @ self.form(arg) for arg, M in maps])
+        if node.reshapes:
+            return self.form(node.args[0])
+        if node.op in ("add", "neg") and all(arg.size == node.size for arg in node.args):
+            added = total([self.form(arg) for arg in node.args])
+            return -added if node.op == "neg" else added
+        return total([M @ self.form(arg) for arg, M in linear_maps(node, self._factor, self.lines)])
 
-    def fixed(self, node: Node) -> np.ndarray:
-        """A node's value at the centre, as ``(n, size)``."""
-        return np.broadcast_to(self.at(node).reshape(-1, node.size), (self.n, node.size))
+    def value(self, node: Node) -> Array:
+        """A node's value at the centres, as ``(lines, size)``."""
+        shape = (self.n, self.cells, node.size)
+        return np.broadcast_to(self.at.flat(node), shape).reshape(self.lines, -1)
 
-    def sizes(self, form: Form) -> np.ndarray:
-        """The largest finite coefficient of each entry, as ``(n, size)``."""
-        sizes = np.zeros((self.n, form.shape[0] // self.n))
-        np.maximum.at(sizes.ravel(), lines(form), np.nan_to_num(np.abs(form.data), posinf=0))
-        return np.broadcast_to(sizes.max(axis=0), sizes.shape) if self.level == POOL else sizes
+    def _factor(self, node: Node) -> Array:
+        return self.at.flat(node) if self.at(node).shape[0] == 1 else self.value(node)
 
-    def bends(self, form: Form) -> set[int]:
+    def sizes(self, form: Form, with_constant: bool = True) -> Array:
+        """The largest finite coefficient of each entry, ``(lines, size)``.
+
+        Lines that are added up into one constraint all get the size of the near ones.
+        """
+        counted = (
+            ~self.perturbs[form.indices]
+            & np.isfinite(form.data)
+            & (with_constant | (form.indices > 0))
+        )
+        sizes = np.zeros(form.shape[0])
+        np.maximum.at(sizes, row_of(form)[counted], np.abs(form.data[counted]))
+        sizes = sizes.reshape(self.n, self.cells, -1)
+        if self.level != Level.ATOM:
+            axes = (0, 1) if self.level == Level.POOL else 1
+            near = (sizes * self.layout.near[..., None]).max(axis=axes, keepdims=True)
+            sizes = np.broadcast_to(near, sizes.shape)
+        return sizes.reshape(self.lines, -1)
+
+    def offsets(self, form: Form) -> Array:
+        """The constants ``(lines, size)``. Lines that are added up get those of a near one."""
+        values = constants(form).reshape(self.lines, -1)
+        return values if self.level == Level.ATOM else values[self.home_lines()]
+
+    def home_lines(self) -> Array:
+        """For each line, the first near line of its row."""
+        home = np.arange(self.n) * self.cells + self.layout.near.argmax(axis=1)
+        return np.repeat(home, self.cells)
+
+    def curvatures(self, form: Form) -> set[int]:
         """Holds 1 if the form has a convex part, and -1 if it has a concave one."""
-        return set(np.unique(np.sign(form.data) * self.columns[form.indices, 2]).tolist()) - {0}
+        signs = np.sign(form.data) * self.bends[form.indices]
+        return {sign for sign in (1, -1) if (signs == sign).any()}
 
-    def each(self, M: np.ndarray | sp.sparray, form: Form) -> Form:
-        """Apply one matrix to the entries of each row."""
-        return sp.kron(sp.eye_array(self.n), Form(M), format="csr") @ form
+    def each(self, M: Array | sp.sparray, form: Form) -> Form:
+        """Apply one matrix to the entries of each line."""
+        M = sp.coo_array(M)
+        return repeated(M.row, M.col, M.data, M.shape, self.lines) @ form
 
     def stack(self, forms: Sequence[Form]) -> Form:
-        """Join the entries of several forms, row by row."""
+        """Join the entries of several forms, line by line."""
         width = max(form.shape[1] for form in forms)
-        row = np.concatenate([np.arange(f.shape[0]) // (f.shape[0] // self.n) for f in forms])
-        return sp.vstack([widen(f, width) for f in forms], "csr")[np.argsort(row, kind="stable")]
-
-    def limits(self, form: Form) -> tuple[np.ndarray, np.ndarray, bool]:
-        """The box in ``u`` that ``form >= 0`` implies, and whether it says no more than that."""
-        line, varies = lines(form), form.indices > 0
-        alone = np.bincount(line[varies], minlength=form.shape[0])[line] == 1
-        use = varies & alone & (form.indices <= self.d)
-        line, slope = line[use], form.data[use]
-        where = line // (form.shape[0] // self.n), form.indices[use] - 1
-        edge = -constants(form)[line] / slope
-        low, high = np.full((self.n, self.d), -np.inf), np.full((self.n, self.d), np.inf)
-        np.maximum.at(low, where, np.where(slope > 0, edge, -np.inf))
-        np.minimum.at(high, where, np.where(slope < 0, edge, np.inf))
-        return low, high, bool((use == varies).all())
-
-
-def lines(form: Form) -> np.ndarray:
-    """The line of each stored coefficient."""
-    return np.repeat(np.arange(form.shape[0]), np.diff(form.indptr))
-
-
-def constant(values: np.ndarray) -> Form:
-    values = np.ravel(values)
-    used = values != 0
-    indptr = np.concatenate([[0], np.cumsum(used)])
-    return Form((values[used], np.zeros(indptr[-1], int), indptr), (len(values), 1))
-
-
-def constants(form: Form) -> np.ndarray:
-    first = form.indices == 0
-    return np.bincount(lines(form)[first], form.data[first], form.shape[0]).astype(float)
-
-
-def only(form: Form, keep: np.ndarray) -> Form:
-    """The form with some of its stored coefficients."""
-    indptr = np.concatenate([[0], np.cumsum(keep)])[form.indptr]
-    return Form((form.data[keep], form.indices[keep], indptr), form.shape)
-
-
-def scaled(form: Form, factors: np.ndarray) -> Form:
-    """Multiply each line by its own factor."""
-    factors = np.ravel(factors)[lines(form)]
-    data = np.where(factors == 0, 0, form.data) * factors
-    return only(Form((data, form.indices, form.indptr), form.shape), data != 0)
-
-
-def total(forms: Sequence[Form]) -> Form:
-    width = max(form.shape[1] for form in forms)
-    return sum((widen(form, width) for form in forms[1:]), widen(forms[0], width))
-
-
-def widen(form: Form, width: int) -> Form:
-    return Form((form.data, form.indices, form.indptr), (form.shape[0], width))
-
-
-def positive(sizes: np.ndarray) -> np.ndarray:
-    """Sizes that are safe to divide by."""
-    return np.where(sizes > 0, sizes, 1.0)
+        line = np.concatenate([np.arange(f.shape[0]) // (f.shape[0] // self.lines) for f in forms])
+        return sp.vstack([widen(f, width) for f in forms], "csr")[np.argsort(line, kind="stable")]

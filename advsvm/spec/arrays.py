@@ -9,8 +9,13 @@ import scipy.sparse as sp
 from advsvm.errors import SpecError
 
 
-def as_floats(value: Any, name: str, *, infinite: bool = False) -> np.ndarray:
-    """Return a checked float copy of a number, list, array, sparse matrix or pandas object."""
+def as_floats(
+    value: Any, name: str, *, infinite: bool = False, missing: bool = False
+) -> np.ndarray:
+    """Return a checked float copy of a number, list, array, sparse matrix or pandas object.
+
+    It may hold infinities only with ``infinite``, and NaN only with ``missing``.
+    """
     if isinstance(value, cp.Expression):
         raise SpecError(f"{name} must be numbers, not a CVXPY expression. Pass its .value.")
     if np.ma.is_masked(value):
@@ -24,9 +29,9 @@ def as_floats(value: Any, name: str, *, infinite: bool = False) -> np.ndarray:
         raise SpecError(f"{name} must be real numbers in a regular array ({error}).") from error
     if array.size == 0:
         raise SpecError(f"{name} is empty (shape {array.shape}). Pass at least one value.")
-    bad = np.isnan(array) if infinite else ~np.isfinite(array)
+    bad = np.isnan(array) if infinite else np.isinf(array) if missing else ~np.isfinite(array)
     if bad.any():
-        what = "NaN" if np.isnan(array).any() else "an infinite value"
+        what = "NaN" if np.isnan(array[bad]).any() else "an infinite value"
         where = f" at index {tuple(np.argwhere(bad)[0].tolist())}" if array.ndim else ""
         raise SpecError(f"{name} contains {what}{where}. Remove or replace it.")
     return array

@@ -1,12 +1,12 @@
 """Expand a loss written as a function of ``xbar`` into affine pieces.
 
-A table has one line ``[slopes, offset]`` per piece. It is an array, or a CVXPY expression where
-the user's variables enter.
+A table has one line ``[slopes, offset]`` per piece. It is an interval, which holds the rounding of
+the expansion, or a CVXPY expression where the user's variables enter.
 """
 
 from collections.abc import Callable
 from functools import reduce
-from typing import Any
+from typing import TypeAlias
 
 import cvxpy as cp
 import numpy as np
@@ -14,14 +14,19 @@ import scipy.sparse as sp
 
 from advsvm.errors import SpecError
 from advsvm.spec.adversary import call
-from advsvm.spec.nodes import Node, linear_maps
-from advsvm.spec.trees import quote, read, reduction
+from advsvm.spec.interval import Array, Interval, concatenate
+from advsvm.spec.nodes import PRODUCTS, Node, linear_maps
+from advsvm.spec.trees import quote, read
 
 MAX_PIECES = 4096
 
+Table: TypeAlias = "Interval | cp.Expression"
 
-def expand(function: Callable, shape: tuple[int, ...]) -> tuple[Any, Node]:
-    """Return the table of the function's pieces, and the expression as written."""
+
+def expand(
+    function: Callable, shape: tuple[int, ...]
+) -> tuple[Table, tuple[cp.Expression, cp.Variable]]:
+    """Return the table of the function's pieces, and its expression with the symbol for xbar."""
     xbar = cp.Variable(shape, name="xbar")
     results = call(function, xbar, row_data=None)
     expr = results[0] if len(results) == 1 else results
@@ -37,78 +42,111 @@ def expand(function: Callable, shape: tuple[int, ...]) -> tuple[Any, Node]:
             raise SpecError(
                 "a loss is a function of one point. Drop E: the expectation is implied."
             )
-        table = _pieces(node, np.ones(1), xbar.size)
-        if _symbolic(table) and not table.is_affine():
+        with np.errstate(all="ignore"):  # what is not finite is refused later
+            table = _Expansion(xbar.size).pieces(node, Interval(np.ones((1, 1))))
+        if not isinstance(table, Interval) and not table.is_affine():
             raise SpecError(
                 "the loss must be affine in your variables at each xbar and piece. Add other "
                 "terms to your objective, beside sup_expectation."
             )
-        return table, node
+        return table, (expr, xbar)
     except SpecError as error:
         raise SpecError(f"{quote(expr)}: {error}") from None
 
 
-def _pieces(node: Node, weights: np.ndarray, d: int) -> Any:
-    """The table of ``weights @ node``."""
-    if not weights.any():
-        return np.zeros((1, d + 1))
-    if node.affine:
-        return weights[None] @ _affine(node, d)
-    if node.linear and (terms := _given_terms(node)):
-        arg, rows, columns, factors = terms
-        parts = [
-            _multiple(arg, weights[row] * np.eye(1, arg.size, column)[0], factors[k], d)
-            for k, (row, column) in enumerate(zip(rows, columns))
-            if weights[row]
-        ]
-        return reduce(_add, parts)
-    if node.linear:
-        maps = linear_maps(node, lambda arg: arg.data[None], 1)
-        return reduce(_add, [_pieces(arg, M.T @ weights, d) for arg, M in maps])
-    kind, groups = reduction(node)
-    if kind and ((weights <= 0) if kind == "min" else (weights >= 0)).all():
-        choices = _choices(node, weights, kind, groups)
-        return reduce(_add, [_largest(options, d) for options in choices])
-    raise SpecError(
-        "the loss is not a maximum of affine pieces. Build it from maximum, max, pos, abs, sums "
-        "and non-negative multiples of terms affine in xbar, or pass tangents to MaxAffine."
-    )
+class _Expansion:
+    def __init__(self, d: int) -> None:
+        self.d = d
+        self._affine_tables: dict[Node, Table] = {}
 
-
-def _multiple(node: Node, weights: np.ndarray, factor: Any, d: int) -> Any:
-    """The table of ``factor * weights @ node``, for a factor of the user's."""
-    if not (factor.is_nonneg() or factor.is_nonpos()):
-        raise SpecError(
-            "a maximum is multiplied by an expression of unknown sign. Make that factor one "
-            "Parameter(nonneg=True)."
+    def pieces(self, node: Node, weights: Interval) -> Table:
+        """The table of ``weights @ node``, for ``weights`` of shape ``(1, size)``."""
+        if not weights.mid.any():
+            return Interval(np.zeros((1, self.d + 1)))
+        if node.affine:
+            table = self.affine(node)
+            return weights @ table if isinstance(table, Interval) else weights.mid @ table
+        if node.linear and (terms := _given_terms(node)):
+            arg, rows, columns, factors = terms
+            parts = [
+                self._multiple(arg, _only(weights, row, column, arg), factors[k])
+                for k, (row, column) in enumerate(zip(rows, columns))
+                if weights.mid[0, row]
+            ]
+            return reduce(_sum_of_maxima, parts)
+        if node.linear:
+            parts = [self.pieces(arg, _rounded(weights @ M, node)) for arg, M in _matrices(node)]
+            return reduce(_sum_of_maxima, parts)
+        branches = node.branches
+        if branches is None or (weights.mid < 0).any():
+            raise SpecError(
+                "the loss is not a maximum of affine pieces. Build it from maximum, max, pos, abs, "
+                "sums and non-negative multiples of terms affine in xbar, or pass tangents to "
+                "MaxAffine."
+            )
+        k = branches.shape[1]
+        maxima = (
+            _stack(
+                [self.pieces(branches, _only(weights, e, e * k + j, branches)) for j in range(k)]
+            )
+            for e in np.flatnonzero(weights.mid)
         )
-    sign = 1 if factor.is_nonneg() else -1
-    return _pieces(node, sign * weights, d) * (sign * factor)
+        return reduce(_sum_of_maxima, maxima)
+
+    def _multiple(self, node: Node, weights: Interval, factor: cp.Expression) -> Table:
+        """The table of ``factor * weights @ node``, for a factor of the user's."""
+        if not (factor.is_nonneg() or factor.is_nonpos()):
+            raise SpecError(
+                "a maximum is multiplied by an expression of unknown sign. Make that factor one "
+                "Parameter(nonneg=True)."
+            )
+        if factor.is_nonneg():
+            return factor * _plain(self.pieces(node, weights))
+        return -factor * _plain(self.pieces(node, -weights))
+
+    def affine(self, node: Node) -> Table:
+        """A table with one line per entry of an affine node."""
+        if node not in self._affine_tables:
+            self._affine_tables[node] = self._affine(node)
+        return self._affine_tables[node]
+
+    def _affine(self, node: Node) -> Table:
+        d = self.d
+        if node.op == "xbar":
+            return Interval(np.eye(d, d + 1))
+        if node.op == "const":
+            return Interval(np.column_stack([np.zeros((node.size, d)), node.data.ravel()]))
+        if node.op == "given":
+            return node.source.reshape((node.size, 1), order="C") @ np.eye(1, d + 1, d)
+        terms = _given_terms(node)
+        if terms is None:
+            parts = [_rounded(_times(M, self.affine(arg)), node) for arg, M in _matrices(node)]
+            return reduce(_add, parts)
+        arg, rows, columns, factors = terms
+        spread = factors.reshape((len(rows), 1), order="C") @ np.ones((1, d + 1))
+        gather = sp.csr_array(
+            (np.ones(len(rows)), (rows, np.arange(len(rows)))), (node.size, len(rows))
+        )
+        return gather @ cp.multiply(spread, _plain(self.affine(arg))[columns])
 
 
-def _choices(
-    node: Node, weights: np.ndarray, kind: str, groups: np.ndarray | None
-) -> list[list[tuple[Node, np.ndarray]]]:
-    """Write ``weights @ node`` as a sum of maxima of weighted arguments."""
-    signs, first = (1,) if kind in ("max", "min") else (1, -1), node.args[0]
-    maps = [] if groups is not None else linear_maps(Node("add", node.shape, node.args), None, 1)
-    choices = []
-    for e in np.flatnonzero(weights):
-        picks = [(arg, M[[e]].toarray()[0]) for arg, M in maps]
-        picks += [
-            (first, np.eye(1, first.size, j)[0]) for j in (() if groups is None else groups[e])
-        ]
-        entries = [[(arg, sign * weights[e] * pick) for sign in signs] for arg, pick in picks]
-        choices += entries if kind == "norm1" else [sum(entries, [])]
-    return choices
+def _matrices(node: Node) -> list[tuple[Node, sp.csr_array]]:
+    return linear_maps(node, lambda arg: arg.data[None], 1)
 
 
-def _largest(options: list[tuple[Node, np.ndarray]], d: int) -> Any:
-    tables = [_pieces(arg, weights, d) for arg, weights in options]
-    return cp.vstack(tables) if any(map(_symbolic, tables)) else np.vstack(tables)
+def _rounded(table: Table, node: Node) -> Table:
+    """The matrix of a division holds reciprocals, which are rounded themselves."""
+    if node.op == "divide" and isinstance(table, Interval):
+        return Interval.rounded(table.mid, 1, table.radius)
+    return table
 
 
-def _add(first: Any, second: Any) -> Any:
+def _only(weights: Interval, source: int, target: int, node: Node) -> Interval:
+    """Weights for a node: one of the given weights on one entry, and zero elsewhere."""
+    return weights.map(lambda w: w[0, source] * np.eye(1, node.size, target))
+
+
+def _sum_of_maxima(first: Table, second: Table) -> Table:
     """A sum of two maxima has a piece for every pair of theirs."""
     a, b = first.shape[0], second.shape[0]
     if min(a, b) > 1 and a * b > MAX_PIECES:
@@ -117,33 +155,20 @@ def _add(first: Any, second: Any) -> Any:
             "Bound each term on its own and add the results, which gives an upper bound."
         )
     i, j = np.divmod(np.arange(a * b), b)
-    table = sp.eye_array(a).tocsr()[i] @ first + sp.eye_array(b).tocsr()[j] @ second
-    return table if _symbolic(table) else np.unique(table, axis=0)
+    picks = sp.eye_array(a, format="csr")[i], sp.eye_array(b, format="csr")[j]
+    table = _add(_times(picks[0], first), _times(picks[1], second))
+    if not isinstance(table, Interval):
+        return table
+    distinct, place = np.unique(table.mid, axis=0, return_inverse=True)
+    radius = np.zeros_like(distinct)
+    np.maximum.at(radius, place.ravel(), table.radii)
+    return Interval(distinct, radius)
 
 
-def _affine(node: Node, d: int) -> Any:
-    """A table with one line per entry of an affine node."""
-    if node.op == "xbar":
-        return np.eye(d, d + 1)
-    if not node.random:
-        value = node.data if node.op == "const" else node.source
-        return value.reshape((node.size, 1), order="C") @ np.eye(1, d + 1, d)
-    terms = _given_terms(node)
-    if terms is None:
-        maps = linear_maps(node, lambda arg: arg.data[None], 1)
-        return reduce(lambda a, b: a + b, [M @ _affine(arg, d) for arg, M in maps])
-    arg, rows, columns, factors = terms
-    spread = factors.reshape((len(rows), 1), order="C") @ np.ones((1, d + 1))
-    gather = sp.csr_array(
-        (np.ones(len(rows)), (rows, np.arange(len(rows)))), (node.size, len(rows))
-    )
-    return gather @ cp.multiply(spread, _affine(arg, d)[columns])
-
-
-def _given_terms(node: Node) -> tuple[Node, np.ndarray, np.ndarray, Any] | None:
+def _given_terms(node: Node) -> tuple[Node, Array, Array, cp.Expression] | None:
     """For a product with the user's expression: the other factor, and the map's entries."""
     given = [arg for arg in node.args if arg.op == "given"]
-    if node.op not in ("multiply", "divide", "matmul") or not given:
+    if node.op not in PRODUCTS or not given:
         return None
     # The map's entries are entries of the user's expression: number them to see which.
     numbered = Node("multiply" if node.op == "divide" else node.op, node.shape, node.args)
@@ -154,5 +179,23 @@ def _given_terms(node: Node) -> tuple[Node, np.ndarray, np.ndarray, Any] | None:
     return arg, M.row, M.col, cp.vec(1 / factors, order="C") if node.op == "divide" else factors
 
 
-def _symbolic(table: Any) -> bool:
-    return isinstance(table, cp.Expression)
+def _times(M: sp.csr_array, table: Table) -> Table:
+    if isinstance(table, Interval):
+        return (table.map(np.transpose) @ M.T).map(np.transpose)
+    return M @ table
+
+
+def _add(first: Table, second: Table) -> Table:
+    if isinstance(first, Interval) and isinstance(second, Interval):
+        return first + second
+    return _plain(first) + _plain(second)
+
+
+def _stack(tables: list[Table]) -> Table:
+    if all(isinstance(table, Interval) for table in tables):
+        return concatenate(tables, 0)
+    return cp.vstack([_plain(table) for table in tables])
+
+
+def _plain(table: Table) -> cp.Expression | Array:
+    return table.mid if isinstance(table, Interval) else table

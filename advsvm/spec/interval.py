@@ -31,10 +31,11 @@ class Interval:
     __array_ufunc__ = None  # so that `array * interval` is left to this class
 
     @classmethod
-    def rounded(cls, mid: Array, operations: float = 1, inherited: Array | float = 0.0) -> "Interval":
+    def rounded(
+        cls, mid: Array, operations: Array | float = 1, inherited: Array | float = 0.0
+    ) -> "Interval":
         """The result of so many operations that cancel nothing, on inputs with some error."""
-        radius = np.abs(mid)
-        radius *= operations * EPS
+        radius = operations * EPS * np.abs(mid)
         return cls(mid, radius if _is_zero(inherited) else radius + inherited)
 
     @property
@@ -48,11 +49,11 @@ class Interval:
     @property
     def high(self) -> Array:
         """A number that is no smaller than the true one. An infinite ``mid`` stands for itself."""
-        return self.mid if self.exact else np.fmax(self.mid + self.radius, self.mid)
+        return np.where(np.isinf(self.mid), self.mid, self.mid + self.radius)
 
     @property
     def low(self) -> Array:
-        return self.mid if self.exact else np.fmin(self.mid - self.radius, self.mid)
+        return np.where(np.isinf(self.mid), self.mid, self.mid - self.radius)
 
     @property
     def magnitude(self) -> Array:
@@ -63,10 +64,10 @@ class Interval:
         """Apply a function that only moves, repeats or drops entries, or sets some to zero."""
         if self.exact:
             return Interval(rearrange(self.mid))
-        return Interval(rearrange(self.mid), rearrange(self._radii()))
+        return Interval(rearrange(self.mid), rearrange(self.radii))
 
     def reshape(self, *shape: int) -> "Interval":
-        return self.map(lambda array: np.reshape(array, shape))
+        return self if shape == self.shape else self.map(lambda array: np.reshape(array, shape))
 
     def __getitem__(self, index: object) -> "Interval":
         return self.map(lambda array: array[index])  # type: ignore[call-overload]
@@ -113,17 +114,18 @@ class Interval:
         slack = self.shape[-1] * EPS * np.abs(self.mid)
         radius = _plus(slack, self.radius) @ other.magnitude
         if not other.exact:
-            radius = radius + np.abs(self.mid) @ other._radii()
+            radius = radius + np.abs(self.mid) @ other.radii
         return Interval(self.mid @ other.mid, radius)
 
     def __rmatmul__(self, other: Array) -> "Interval":
         return Interval(other) @ self
 
     def _times_sparse(self, matrix: sp.sparray) -> "Interval":
-        """For two axes. A matrix that only selects entries rounds nothing."""
-        terms = np.bincount(matrix.tocoo().col, minlength=1).max()
-        if terms <= 1 and (matrix.data == 1).all():
-            return self.map(lambda array: array @ matrix)
+        """For two axes. A matrix that only selects entries, or their negatives, rounds nothing."""
+        matrix = matrix.tocsc()
+        terms = np.diff(matrix.indptr).max()
+        if terms <= 1 and (np.abs(matrix.data) == 1).all():
+            return Interval(self.mid @ matrix, 0.0 if self.exact else self.radii @ abs(matrix))
         slack = _plus(terms * EPS * np.abs(self.mid), self.radius)
         return Interval(self.mid @ matrix, slack @ abs(matrix))
 
@@ -141,12 +143,29 @@ class Interval:
         size = np.abs(self.mid)
         radius = self.shape[-1] * EPS * np.vecdot(size, np.abs(other.mid))
         if not self.exact:
-            radius = radius + np.vecdot(self._radii(), other.magnitude)
+            radius = radius + np.vecdot(self.radii, other.magnitude)
         if not other.exact:
-            radius = radius + np.vecdot(size, other._radii())
+            radius = radius + np.vecdot(size, other.radii)
         return Interval(np.vecdot(self.mid, other.mid), radius)
 
-    def _radii(self) -> Array:
+    def total(self) -> "Interval":
+        """The sum over the first axis, by halves, so that its error grows like ``log(n)``."""
+        terms = self
+        while (half := terms.shape[0] // 2) > 0:
+            terms = concatenate([terms[:half] + terms[half : 2 * half], terms[2 * half :]], 0)
+        return terms[0]
+
+    def max(self, axis: int) -> "Interval":
+        """The maximum, whose radius owes nothing to entries that are surely smaller."""
+        mid = self.mid.max(axis=axis)
+        if self.exact:
+            return Interval(mid)
+        above, below = self.high.max(axis=axis) - mid, mid - self.low.max(axis=axis)
+        return Interval(mid, np.maximum(above, below))
+
+    @property
+    def radii(self) -> Array:
+        """The radius of every entry."""
         return np.broadcast_to(self.radius, self.shape)
 
 
@@ -166,7 +185,7 @@ def concatenate(parts: Sequence[Interval], axis: int) -> Interval:
     mid = np.concatenate([part.mid for part in parts], axis)
     if all(part.exact for part in parts):
         return Interval(mid)
-    return Interval(mid, np.concatenate([part._radii() for part in parts], axis))
+    return Interval(mid, np.concatenate([part.radii for part in parts], axis))
 
 
 def _is_zero(radius: Array | float) -> bool:

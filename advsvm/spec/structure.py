@@ -4,7 +4,7 @@ Faster forms are chosen from what is found here, never from an adversary's class
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,9 +12,11 @@ import scipy.sparse as sp
 from advsvm.errors import SpecError
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.arrays import as_floats
+from advsvm.spec.evaluation import Evaluator
 from advsvm.spec.family import Family
-from advsvm.spec.nodes import Evaluator, Node
-from advsvm.spec.tracing import Constraint, Spec, trace
+from advsvm.spec.nodes import Node
+from advsvm.spec.problem import Problem
+from advsvm.spec.tracing import Constraint, trace
 from advsvm.spec.trees import degree, square_root
 
 _Sum = list[tuple[np.ndarray, Node]]  # coefficients, one for all rows or one for each
@@ -25,7 +27,8 @@ class Term:
     """A constraint whose slack is ``factor * (bound - f(δ))``, with ``f`` inside ``E`` or not.
 
     ``role`` names ``f``: ``mean`` is ``δ``, ``norm`` is ``‖δ‖_p``, ``square`` is ``‖δ‖₂²`` and
-    ``outer`` is ``δδᵀ``. ``factor`` and ``bound`` have a leading axis of length one or ``n``.
+    ``outer`` is ``δδᵀ``. Except for a mean, ``node`` is the function in the user's tree, and its
+    argument is ``stretch * δ``. The arrays have a leading axis of length one or ``n``.
     """
 
     constraint: Constraint
@@ -33,15 +36,17 @@ class Term:
     p: float
     factor: np.ndarray
     bound: np.ndarray
+    node: Node
+    stretch: np.ndarray
 
 
-def terms(spec: Spec) -> list[Term] | None:
+def terms(problem: Problem) -> list[Term] | None:
     """Each constraint as a term, or None unless all of them are."""
-    return _terms(spec.constraints, spec.on(spec.X[:, None]), spec.X.shape[1])
+    return _terms(problem.constraints, problem.on(problem.X[:, None]), problem.d)
 
 
-def term(c: Constraint, spec: Spec) -> Term | None:
-    return _term(c, spec.on(spec.X[:, None]), spec.X.shape[1])
+def term(c: Constraint, problem: Problem) -> Term | None:
+    return _term(c, problem.on(problem.X[:, None]), problem.d)
 
 
 def recognise(adversary: Adversary, d: int, row_data: Any = None, X: Any = None) -> Family | None:
@@ -57,7 +62,7 @@ def rotation_invariant(adversary: Adversary, d: int, row_data: Any = None) -> bo
         if not node.uses & {"xbar", "x"}:
             return True
         if found := _role(node, at, d):
-            return found[0] != "outer" and found[1] == 2
+            return found.role != "outer" and found.p == 2
         return bool(node.args) and all(map(radial, node.args))
 
     return all(
@@ -90,12 +95,12 @@ def family(found: list[Term] | None) -> Family | None:
     return Family("norm", sigma, term.p) if term.role == "norm" else Family("square", sigma)
 
 
-def homogeneous(spec: Spec) -> bool:
+def homogeneous(problem: Problem) -> bool:
     """Whether the mean is ``x`` and every other moment is of degree one in ``δ`` on every row.
 
     The support may be a cone in ``δ``.
     """
-    at, d = Evaluator({}), spec.X.shape[1]
+    at, d = Evaluator({}), problem.d
 
     def scales(node: Node) -> bool:
         if _displacement(node, at) is not None:
@@ -107,8 +112,10 @@ def homogeneous(spec: Spec) -> bool:
         keeps = node.linear or degree(node) == 1
         return keeps and bool(node.args) and all(map(scales, node.args))
 
-    found = [_term(c, at, d) for c in spec.constraints]
-    others = [c for c, term in zip(spec.constraints, found) if not (term and term.role == "mean")]
+    found = [_term(c, at, d) for c in problem.constraints]
+    others = [
+        c for c, term in zip(problem.constraints, found) if not (term and term.role == "mean")
+    ]
     return len(others) < len(found) and all(
         not any(node.op in ("x", "row_data") for node in c.slack.walk("E"))
         and all(scales(node) and not node.data for node in c.moments)
@@ -137,7 +144,7 @@ def _term(c: Constraint, at: Evaluator, d: int) -> Term | None:
     if c.relation == "==" and c.moments and not c.pooled and c.slack.size == d:
         factor = _displacement(c.slack, at)
         if factor is not None:
-            return Term(c, "mean", 2.0, -factor, np.zeros(1))
+            return Term(c, "mean", 2.0, -factor, np.zeros(1), c.slack, factor)
     parts = _collect(c.slack, at)
     random = [(k, node) for k, node in parts if node.random]
     fixed = [(k, node) for k, node in parts if not node.random]
@@ -149,7 +156,7 @@ def _term(c: Constraint, at: Evaluator, d: int) -> Term | None:
     found = _role(node, at, d) if inside is None or node in inside else None
     if found is None or c.slack.size != node.size:
         return None
-    role, p, scale = found
+    role, p, scale, function, stretch = found
     factor = -k * scale
     if not (factor > 0).all() and not (c.relation == "==" and factor.all()):
         return None
@@ -168,33 +175,40 @@ def _term(c: Constraint, at: Evaluator, d: int) -> Term | None:
     else:
         bound = bound[:, 0]
         valid = bool((np.isfinite(bound) & (bound >= 0)).all())
-    return Term(c, role, p, factor, bound) if valid else None
+    return Term(c, role, p, factor, bound, function, stretch) if valid else None
 
 
-def _role(node: Node, at: Evaluator, d: int) -> tuple[str, float, np.ndarray] | None:
-    """Write a node as ``scale * f(δ)``, and return the role and ``p`` of ``f``, and the scale."""
-    entrywise = node.args[0] if node.op in ("sum", "max") else node if d == 1 else None
-    if node.op == "norm":
-        role, p, args = "norm", node.data if d > 1 else 2.0, node.args
-    elif node.op == "sum_squares":
-        role, p, args = "square", 2.0, node.args
-    elif entrywise and entrywise.op == "abs":
-        role, p, args = (
-            "norm",
-            2.0 if d == 1 else 1.0 if node.op == "sum" else np.inf,
-            entrywise.args,
-        )
-    elif entrywise and (entrywise.op, node.op == "max") == ("power", False) and entrywise.data == 2:
-        role, p, args = "square", 2.0, entrywise.args
-    elif node.op == "matmul" and (node.args[0].shape, node.args[1].shape) == ((d, 1), (1, d)):
-        role, p, args = "outer" if d > 1 else "square", 2.0, node.args
+class _Role(NamedTuple):
+    """A node that equals ``scale * f(δ)``. The other fields are those of a `Term`."""
+
+    role: str
+    p: float
+    scale: np.ndarray
+    node: Node
+    stretch: np.ndarray
+
+
+def _role(node: Node, at: Evaluator, d: int) -> _Role | None:
+    summed = node.op == "sum" and node.args[0].elementwise
+    function = node.args[0] if summed else node
+    entrywise = summed or d == 1
+    if function.op == "norm":
+        role, p = "norm", function.data if d > 1 else 2.0
+    elif entrywise and function.op == "abs":
+        role, p = "norm", 1.0 if d > 1 else 2.0
+    elif function.op == "sum_squares" or (
+        entrywise and function.op == "power" and function.data == 2
+    ):
+        role, p = "square", 2.0
+    elif d > 1 and node.op == "matmul" and [arg.shape for arg in node.args] == [(d, 1), (1, d)]:
+        role, p = "outer", 2.0
     else:
         return None
-    factors = [_displacement(arg, at) if arg.size == d else None for arg in args]
+    factors = [_displacement(arg, at) if arg.size == d else None for arg in function.args]
     first, last = factors[0], factors[-1]
     if first is None or last is None:
         return None
-    return role, p, np.abs(first) if role == "norm" else first * last
+    return _Role(role, p, np.abs(first) if role == "norm" else first * last, function, first)
 
 
 def _displacement(node: Node, at: Evaluator) -> np.ndarray | None:
@@ -211,9 +225,7 @@ def _displacement(node: Node, at: Evaluator) -> np.ndarray | None:
 
 def _collect(node: Node, at: Evaluator) -> _Sum:
     """Write a node as a sum of multiples of other nodes, looking through ``E`` and reshapes."""
-    reshape = node.op in ("linear", "sum") and node.data.shape == (node.size, node.size)
-    reshape = reshape and len(node.args) == 1 and not (node.data != sp.eye_array(node.size)).nnz
-    if node.op in ("add", "E") or reshape:
+    if node.op in ("add", "E") or node.reshapes:
         return [part for arg in node.args for part in _collect(arg, at)]
     if node.op == "neg":
         return [(-k, part) for k, part in _collect(node.args[0], at)]

@@ -11,24 +11,23 @@ from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.elementwise.elementwise import Elementwise
 
 from advsvm.errors import SpecError
-from advsvm.spec.nodes import Node
+from advsvm.spec.nodes import Node, linear, selection
 
 # CVXPY's classes by name, so that none but the two base classes has to be imported.
 _OPS = {
     "AddExpression": "add", "NegExpression": "neg", "multiply": "multiply",
     "DivExpression": "divide", "MulExpression": "matmul", "Promote": "broadcast",
-    "broadcast_to": "broadcast", "abs": "abs", "maximum": "maximum", "minimum": "minimum",
-    "exp": "exp", "log": "log", "entr": "entr",
+    "broadcast_to": "broadcast", "abs": "abs", "exp": "exp", "log": "log", "entr": "entr",
 }  # fmt: skip
 _SELECTIONS = {
     "index", "special_index", "reshape", "transpose", "Hstack", "Vstack", "Concatenate",
     "diag_vec", "diag_mat", "upper_tri",
 }  # fmt: skip
 _DEGREE_ONE = {
-    "abs", "maximum", "minimum", "max", "min", "Pnorm", "norm1", "norm_inf", "GeoMean", "kl_div",
-    "rel_entr", "quad_over_lin", "lambda_max", "lambda_sum_largest", "sigma_max", "normNuc",
-    "sum_largest", "MatrixFrac",
+    "Pnorm", "GeoMean", "kl_div", "rel_entr", "quad_over_lin", "lambda_max", "lambda_sum_largest",
+    "sigma_max", "normNuc", "sum_largest", "MatrixFrac",
 }  # fmt: skip
+_EXACT_FRACTION = 1e-15  # an exponent that CVXPY's fraction matches this well is that fraction
 _BALANCED = r"((?:[^()]|\((?:[^()]|\([^()]*\))*\))*?)"
 _SPELLINGS = (
     (rf"Promote\({_BALANCED}, \([\d, ]*\)\)", r"\1"),
@@ -117,7 +116,7 @@ def _indicator(constraints: list) -> Any:
     return indicator
 
 
-def read(expr: Any, leaves: dict[int, str]) -> Node:
+def read(expr: cp.Expression, leaves: dict[int, str]) -> Node:
     """Turn an expression into nodes. ``leaves`` names ``xbar``, ``x`` and ``row_data`` by id."""
     if expr.is_complex():
         raise SpecError("complex numbers are not supported. Use real and imaginary parts.")
@@ -128,20 +127,21 @@ def read(expr: Any, leaves: dict[int, str]) -> Node:
         return Node("given", expr.shape, source=expr)
     if not inside:
         value = expr.value.toarray() if sp.issparse(expr.value) else expr.value
-        return Node("const", expr.shape, (), np.asarray(value, float).reshape(expr.shape), expr)
+        return Node("const", expr.shape, (), np.array(value, float).reshape(expr.shape), expr)
     return _operation(expr, tuple(read(arg, leaves) for arg in expr.args))
 
 
-def _kind(expr: Any) -> str:
+def _kind(expr: object) -> str:
     return type(expr).__name__.removesuffix("Approx")
 
 
-def _operation(expr: Any, args: tuple[Node, ...]) -> Node:
+def _operation(expr: cp.Expression, args: tuple[Node, ...]) -> Node:
     kind, shape, first = _kind(expr), expr.shape, args[0]
     whole = expr.size == 1
     if isinstance(expr, Expectation):
         return Node("E", shape, args, expr.pooled, expr)
-    if kind == "multiply" and first.random and first.same(args[1]):
+    entrywise = kind == "multiply" or (kind == "MulExpression" and first.size == 1)
+    if entrywise and first.shape == shape and first.random and first.same(args[1]):
         return Node("power", shape, (first,), 2.0, expr)
     if kind == "MulExpression" and len(first.shape) == 1 and first.random and first.same(args[1]):
         return Node("sum_squares", shape, (first,), None, expr)
@@ -151,12 +151,10 @@ def _operation(expr: Any, args: tuple[Node, ...]) -> Node:
         return _power(expr, first, float(expr.p.value))
     if kind == "huber":
         return Node("huber", shape, args, float(expr.M.value), expr)
-    if kind in ("Pnorm", "norm1", "norm_inf") and whole:
-        p = {"norm1": 1.0, "norm_inf": np.inf}.get(kind) or float(expr.original_p)
-        if p >= 1:
-            return Node("abs" if first.shape == shape else "norm", shape, args, p, expr)
-    if kind in ("max", "min") and whole:
-        return Node(kind, shape, args, None, expr)
+    if kind in ("maximum", "minimum", "max", "min"):
+        return _extremum(expr, args)
+    if kind in ("Pnorm", "norm1", "norm_inf") and (norm := _norm(expr, first)):
+        return norm
     if kind == "quad_over_lin" and whole and not args[1].random:
         return Node("divide", shape, (Node("sum_squares", shape, (first,)), args[1]), None, expr)
     if kind == "QuadForm":
@@ -169,7 +167,52 @@ def _operation(expr: Any, args: tuple[Node, ...]) -> Node:
     return Node("elementwise" if isinstance(expr, Elementwise) else "atom", shape, args, None, expr)
 
 
-def _power(expr: Any, base: Node, p: float) -> Node:
+def _reduced_entries(expr: cp.Expression) -> np.ndarray:
+    """For each entry of a reduction, a line with the entries of the argument that it reduces."""
+    entries = np.arange(expr.args[0].size).reshape(expr.args[0].shape)
+    if expr.size > 1:
+        axes = np.atleast_1d(expr.axis).tolist()
+        entries = np.moveaxis(entries, axes, range(-len(axes), 0))
+    return entries.reshape(expr.size, -1)
+
+
+def _extremum(expr: cp.Expression, args: tuple[Node, ...]) -> Node:
+    """Every maximum is read as that of each line of a table, and a minimum as ``-max(-table)``."""
+    kind, first = _kind(expr), args[0]
+    if kind == "max" and expr.size == 1 and first.op == "abs":
+        return Node("norm", expr.shape, first.args, np.inf, expr)
+    if kind in ("max", "min"):
+        entries = _reduced_entries(expr)
+    else:
+        starts = np.cumsum([0, *(arg.size for arg in args)])
+        columns = [start + arg.entries(expr.shape) for start, arg in zip(starts, args)]
+        entries = np.column_stack(columns)
+    if kind in ("max", "maximum"):
+        return Node("max", expr.shape, (selection(args, entries, "table"),), None, expr)
+    largest = Node("max", expr.shape, (selection(args, entries, "table", -1.0),))
+    return Node("neg", expr.shape, (largest,), None, expr)
+
+
+def _norm(expr: cp.Expression, v: Node) -> Node | None:
+    """A 1-norm is read as a sum of absolute values. Returns None for what is not in our table."""
+    p = {"norm1": 1.0, "norm_inf": np.inf}.get(_kind(expr)) or float(expr.original_p)
+    if p >= 1 and v.shape == expr.shape:
+        return Node("abs", v.shape, (v,), None, expr)
+    if p > 1 and expr.size == 1 and v.size > 1:
+        return Node("norm", expr.shape, (v,), p, expr)
+    sizes, entries = Node("abs", v.shape, (v,)), _reduced_entries(expr)
+    if p == 1 or (p > 1 and v.size == 1):
+        lines = np.repeat(np.arange(expr.size), entries.shape[1])
+        total = sp.csr_array((np.ones(v.size), (lines, entries.ravel())), (expr.size, v.size))
+        return Node("sum" if expr.size == 1 else "linear", expr.shape, (sizes,), total, expr)
+    if p == np.inf:
+        return Node("max", expr.shape, (selection((sizes,), entries, "table"),), None, expr)
+    return None
+
+
+def _power(expr: cp.Expression, base: Node, p: float) -> Node:
+    if p == 0:
+        return Node("const", expr.shape, (), np.ones(expr.shape), expr)
     if p == 1:
         return base
     if p == 2 and base.op == "norm" and base.data == 2:
@@ -177,13 +220,13 @@ def _power(expr: Any, base: Node, p: float) -> Node:
     return Node("power", expr.shape, base.args if p == 2 and base.op == "abs" else (base,), p, expr)
 
 
-def _quadratic_form(expr: Any, v: Node, P: Node) -> Node:
+def _quadratic_form(expr: cp.Expression, v: Node, P: Node) -> Node:
     """``vᵀPv`` as a sum of squares where P is known to be semidefinite, and else as a product."""
-    v = v if len(v.shape) == 1 else Node("linear", (v.size,), (v,), sp.eye_array(v.size).tocsr())
+    v = v if len(v.shape) == 1 else selection((v,), np.arange(v.size))
     root = square_root(P.data.reshape(v.size, v.size)) if P.op == "const" else None
     if root is None:
         return Node("matmul", expr.shape, (v, Node("matmul", v.shape, (P, v))), None, expr)
-    image = Node("linear", (root.shape[1],), (v,), sp.csr_array(root.T))
+    image = linear(root.T, v)
     return Node("sum_squares", expr.shape, (image,), None, expr)
 
 
@@ -202,7 +245,7 @@ def square_root(S: np.ndarray) -> np.ndarray | None:
     return unit[:, None] * vectors[:, keep] * np.sqrt(np.maximum(values[keep], 0))
 
 
-def _matrix(expr: Any) -> sp.csr_array:
+def _matrix(expr: cp.Expression) -> sp.csr_array:
     """The matrix of a linear atom, on its arguments flattened row by row."""
     sizes = [arg.size for arg in expr.args]
 
@@ -221,7 +264,7 @@ def _matrix(expr: Any) -> sp.csr_array:
     return sp.csr_array(np.column_stack([image(np.eye(1, total, j)[0]) for j in range(total)]))
 
 
-def read_constraint(constraint: Any, leaves: dict[int, str]) -> tuple[str, Node, Node]:
+def read_constraint(constraint: cp.Constraint, leaves: dict[int, str]) -> tuple[str, Node, Node]:
     """Return the relation (``<=``, ``==`` or ``<<``) and its left and right sides."""
     kind, zero = type(constraint).__name__, cp.Constant(0)
     if kind in ("Inequality", "Equality"):
@@ -245,7 +288,7 @@ def read_constraint(constraint: Any, leaves: dict[int, str]) -> tuple[str, Node,
     return relation, read(left, leaves), read(right, leaves)
 
 
-def _stretched(expr: Any) -> bool:
+def _stretched(expr: cp.Expression) -> bool:
     return _OPS.get(_kind(expr)) == "broadcast" and not expr.is_zero()
 
 
@@ -255,58 +298,83 @@ def own_shape(node: Node) -> tuple[int, ...]:
     return node.source.args[0].shape if stretched else node.shape
 
 
-def reduction(node: Node) -> tuple[str | None, np.ndarray | None]:
-    """Whether a node is a ``max``, ``min``, ``norm_inf`` or ``norm1``, and over which entries.
-
-    There is a line of the argument's entries for each of the node's, or None if it is elementwise.
-    """
-    if node.elementwise:
-        return {"maximum": "max", "minimum": "min", "abs": "norm_inf"}.get(node.op), None
-    kind, axis = _kind(node.source), getattr(node.source, "axis", None)
-    if kind not in ("max", "min", "norm_inf", "norm1"):
-        return None, None
-    entries = np.arange(node.args[0].size).reshape(node.args[0].shape)
-    entries = entries if node.size == 1 else np.moveaxis(entries, axis or 0, -1)
-    return kind, entries.reshape(node.size, -1)
+def nonnegative(node: Node) -> bool:
+    """Whether a node is never negative, by CVXPY's rules of signs."""
+    return node.even or (node.source is not None and node.source.is_nonneg())
 
 
 def degree(node: Node) -> float | None:
-    """The ``k`` for which scaling all arguments by ``c > 0`` scales the atom by ``c**k``."""
+    """The ``k`` for which scaling all arguments by ``c > 0`` scales a function by ``c**k``."""
     if node.op in ("power", "sum_squares"):
         return node.data or 2.0
-    return 1.0 if node.op == "abs" or _kind(node.source) in _DEGREE_ONE else None
+    return 1.0 if node.op in ("abs", "max", "norm") or _kind(node.source) in _DEGREE_ONE else None
 
 
 def curvature(node: Node) -> int:
-    """1 for a convex atom, -1 for a concave one, and 0 for one that is neither."""
-    if node.op in ("abs", "sum_squares") or (node.op == "power" and node.data == 2):
+    """1 for a convex function, -1 for a concave one, and 0 for one that is neither."""
+    if node.even or node.op == "max":
         return 1
+    if node.op in ("multiply", "matmul", "divide"):
+        return 0
     return 1 if node.source.is_atom_convex() else -1 if node.source.is_atom_concave() else 0
 
 
 def monotonicity(node: Node, index: int) -> int:
-    """1 if the atom grows with that argument, -1 if it falls, and 0 if that is not known."""
-    if node.op not in ("abs", "sum_squares") and (node.op, node.data) != ("power", 2):
+    """1 if a function grows with that argument, -1 if it falls, and 0 if that is not known."""
+    if node.op == "max":
+        return 1
+    if not node.even:
         return 1 if node.source.is_incr(index) else -1 if node.source.is_decr(index) else 0
-    argument = node.args[index].source
-    return 0 if argument is None else int(argument.is_nonneg()) - int(argument.is_nonpos())
+    argument = node.args[index]
+    nonpositive = argument.source is not None and argument.source.is_nonpos()
+    return 1 if nonnegative(argument) else -1 if nonpositive else 0
 
 
-def rebuild(node: Node, args: Sequence) -> Any:
-    """The node's atom on other CVXPY arguments."""
+def rebuild(node: Node, args: Sequence[cp.Expression]) -> cp.Expression:
+    """The node's function of other CVXPY arguments."""
     if node.op == "abs":
         return cp.abs(args[0])
     if node.op == "sum_squares":
         return cp.sum_squares(args[0])
     if node.op == "power" and node.data == 2:
         return cp.square(args[0])
-    if getattr(node.source, "approx_error", 0) > 1e-12 and node.op in ("power", "norm"):
+    if node.op == "norm" and node.data == np.inf:
+        return cp.norm_inf(args[0])
+    if getattr(node.source, "approx_error", 0) > _EXACT_FRACTION and node.op in ("power", "norm"):
         # CVXPY would round the exponent to a fraction. Power cones keep it as written.
         return (cp.power if node.op == "power" else cp.pnorm)(args[0], node.data, approx=False)
     return node.source.copy(list(args))
 
 
-def quote(written: Any) -> str:
+def cvxpy_value(expr: cp.Expression, values: dict[int, np.ndarray]) -> np.ndarray:
+    """CVXPY's own value of an expression, with ``values`` for the leaves of those ids.
+
+    This is what ``expr.value`` computes, but it stores nothing in the leaves.
+    """
+    if id(expr) in values:
+        return values[id(expr)]
+    if expr.args:
+        value = expr.numeric([cvxpy_value(arg, values) for arg in expr.args])
+    else:
+        value = expr.value
+    return np.reshape(value.toarray() if sp.issparse(value) else value, expr.shape)
+
+
+def cvxpy_slack(constraint: cp.Constraint) -> tuple[str, cp.Expression]:
+    """The relation, and CVXPY's own expression that is non-negative, zero or semidefinite."""
+    kind = type(constraint).__name__
+    relation = {"Equality": "==", "Zero": "==", "PSD": "<<"}.get(kind, "<=")
+    return relation, -constraint.expr if kind in ("Inequality", "Equality") else constraint.expr
+
+
+def expectations(expr: cp.Expression) -> set[cp.Expression]:
+    """The ``E`` atoms in an expression."""
+    if isinstance(expr, Expectation):
+        return {expr}
+    return set().union(*map(expectations, expr.args))
+
+
+def quote(written: cp.Expression | cp.Constraint) -> str:
     """Print an expression or constraint on one line, close to how it was typed."""
     if _kind(written) == "PSD" and _kind(written.args[0]) == "AddExpression":
         *right, last = written.args[0].args

@@ -14,8 +14,8 @@ import hypothesis
 import numpy as np
 from hypothesis import strategies as st
 
+from advsvm.api.evaluate import quiet_worst_case
 from advsvm.certify.certificate import Certificate
-from advsvm.certify.worst_case import quiet_worst_case
 from advsvm.duality.check import compare
 from advsvm.errors import (
     EmptyAdversaryError,

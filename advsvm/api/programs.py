@@ -1,0 +1,218 @@
+"""The primal and the dual as plain CVXPY problems."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import ArrayLike
+
+from advsvm.certify.budget import NEGLIGIBLE_ATOM, PROGRAM_ACCURACY
+from advsvm.certify.certificate import Certificate, judge, warn_unless_ok
+from advsvm.certify.checker import scale_of
+from advsvm.display import Report
+from advsvm.errors import SolveError
+from advsvm.reformulate.planner import compile_problem
+from advsvm.reformulate.scaling import power_of_two
+from advsvm.solvers.backend import solve
+from advsvm.solvers.diagnosis import refuse_empty, unbounded_rows
+from advsvm.solvers.evaluation import conclude
+from advsvm.solvers.options import FINEST, Options, checked
+from advsvm.solvers.solution import Solution
+from advsvm.spec.adversary import Adversary
+from advsvm.spec.cones import merge
+from advsvm.spec.decisions import Decisions
+from advsvm.spec.problem import Problem, pose
+
+_FOUND = (cp.OPTIMAL, cp.OPTIMAL_INACCURATE, cp.USER_LIMIT)
+
+
+def compile(
+    loss: object,
+    adversary: Adversary,
+    x: ArrayLike,
+    row_data: ArrayLike | None = None,
+    form: str = "auto",
+) -> "Programs":
+    """The adversary's maximum and the multipliers' minimum, as CVXPY problems.
+
+    The arguments are those of ``worst_case``, but ``form`` cannot be ``"direct"``. With CVXPY
+    variables in the loss, the dual minimises over them too: it is the training program.
+
+    Examples
+    --------
+    >>> import advsvm as adv
+    >>> programs = compile(adv.hinge([1, 2], +1), adv.MeanSquare(0.3), [0.5, 0.2], form="lmi")
+    >>> programs.solve().ok, round(float(programs.dual.value), 6)
+    (True, 0.66441)
+    """
+    return Programs(pose(loss, adversary, x, row_data), form)
+
+
+@dataclass(frozen=True)
+class _Primal:
+    """The adversary's program. Against ``decisions``, it has ``prices`` for the limits on them."""
+
+    problem: cp.Problem
+    decisions: Decisions | None = None
+    prices: cp.Variable | None = None
+
+
+class Programs(Report):
+    """What ``compile`` returns. Printing it lists the rewrites, the cones and their sizes.
+
+    Attributes
+    ----------
+    primal, dual : cvxpy.Problem
+        Their variables are in centred and scaled units; their values are in the user's.
+    exact : bool
+        Whether their value is known to be the worst case. If not, it is an upper bound.
+    form : str
+    """
+
+    def __init__(self, problem: Problem, form: str) -> None:
+        self._problem, self._compiled = problem, compile_problem(problem, form)
+        program, loss = self._compiled.program, self._compiled.problem.loss
+        self._rows = self._compiled.problem.n
+        self._set = program.set.unstacked() if self._rows == 1 else program.set
+        self._M, self._offset = program.cost_map()
+        self._cost, self._unit = self._M @ loss.coefficients() + self._offset, 1.0
+        if not loss.symbolic and self._cost.any():
+            self._unit = float(power_of_two(np.median(np.abs(self._cost[self._cost != 0]))))
+        self._variables = [] if loss.theta is None else loss.theta.variables()
+        self._z = cp.Variable(program.set.G.shape[1], name="atoms")
+        self._built: dict[bytes, _Primal] = {}
+        self.form, self.exact = self._compiled.form, not program.relaxed
+
+    @cached_property
+    def _dual(self) -> tuple[cp.Problem, cp.Variable]:
+        y, constraints = self._set.dual(self._cost / self._unit)
+        objective = self._set.h * self._unit / self._rows @ y + self._compiled.constant
+        return cp.Problem(cp.Minimize(objective), constraints), y
+
+    @property
+    def dual(self) -> cp.Problem:
+        return self._dual[0]
+
+    @property
+    def primal(self) -> cp.Problem:
+        return self._primal().problem
+
+    def _primal(self) -> _Primal:
+        # With variables, the parameters' values are built into it, so it must follow them.
+        parameters = self._cost.parameters() if self._variables else []
+        key = b"".join(np.asarray(p.value, float).tobytes() for p in parameters)
+        if key not in self._built:
+            self._built = {
+                key: self._against_decisions() if self._variables else self._against_numbers()
+            }
+        return self._built[key]
+
+    def _against_numbers(self) -> _Primal:
+        gain = self._cost @ self._z / self._rows + self._compiled.constant
+        return _Primal(cp.Problem(cp.Maximize(gain), self._set.constraints(self._z)))
+
+    def _against_decisions(self) -> _Primal:
+        """The adversary's least gain over all decisions, through the dual of that minimum."""
+        decisions, z = Decisions.of(self._problem.loss.theta), self._z
+        gain, slope = (
+            (self._M @ decisions.offset + self._offset) @ z,
+            sp.csr_array(self._M @ decisions.matrix).T,
+        )
+        prices, balance = None, [slope @ z == 0] * bool(slope.shape[0])
+        if len(decisions.limits.h):
+            prices, balance = decisions.limits.dual(-slope @ z)
+            gain = gain - decisions.limits.h @ prices
+        problem = cp.Problem(cp.Maximize(gain / self._rows), self._set.constraints(z) + balance)
+        return _Primal(problem, decisions, prices)
+
+    def solve(self, solver: str | None = None, tol: float = 1e-6) -> Certificate:
+        """Solve both programs, and check their solutions against the problem as written.
+
+        With variables in the loss, those are set to the minimiser. ``upper`` is then the worst
+        case at their values, and ``lower`` bounds it for all values.
+        """
+        options = checked(self.form, solver, tol)
+        # A solver's errors add up over the rows, and its tolerances are absolute below one.
+        accuracy = max(options.accuracy(PROGRAM_ACCURACY) / self._rows, FINEST) * min(self._unit, 1)
+        before = [variable.value for variable in self._variables]
+        if not self._variables:
+            self._problem.loss.numeric()
+        try:
+            solve(self.primal, solver, accuracy)
+            status = solve(self.dual, solver, accuracy)
+            if status not in _FOUND or self.primal.status not in _FOUND:
+                refuse_empty(self._problem)
+            if self._variables and status not in _FOUND:
+                raise SolveError(
+                    f"The solver's status is {status}: the loss may have no finite minimum over "
+                    "your variables. To constrain them, use sup_expectation in your own problem."
+                )
+            certificate = self._certify(options)
+            if self._variables and np.isinf(certificate.upper):
+                self._round_to_zero(tol)
+                certificate = self._certify(options)
+        except BaseException:
+            for variable, value in zip(self._variables, before):
+                variable.save_value(value)
+            raise
+        warn_unless_ok(certificate)
+        return certificate
+
+    def _round_to_zero(self, tol: float) -> None:
+        """Where nothing limits the adversary, only a slope of exactly zero has a finite worst case."""
+        noise = (
+            NEGLIGIBLE_ATOM
+            * tol
+            * max(np.abs(variable.value).max() for variable in self._variables)
+        )
+        for variable in self._variables:
+            variable.save_value(np.where(np.abs(variable.value) > noise, variable.value, 0.0))
+
+    def _certify(self, options: Options) -> Certificate:
+        problem, primal, tol = (
+            self._problem.with_loss(self._problem.loss.numeric()),
+            self._primal(),
+            options.tol,
+        )
+        solution = Solution(
+            self._compiled, problem, self._z.value, self._dual[1].value, tol, self._unit
+        )
+        if primal.decisions is None:
+            tally = solution.bound_worst_case()
+            if np.isposinf(tally.bounds.upper.value).any() and self.dual.status not in _FOUND:
+                tally.unbounded = unbounded_rows(problem, options.solver)
+            found, scale = conclude(problem, [tally])[0], scale_of(problem, tally.bounds, tol)
+        else:
+            above = solution.bound_from_above()
+            found = conclude(problem, [above])[0]
+            if not np.isfinite(found.upper):
+                return found
+            prices = np.zeros(0) if primal.prices is None else primal.prices.value / self._rows
+            lower, residual = solution.bound_all_decisions(primal.decisions, prices, above)
+            scale, hint = max(1, abs(found.upper)), self._why_apart()
+            found = judge(min(lower, found.upper), found.upper, residual, tol=tol, hint=hint)
+        values = [np.inf if p.value is None else p.value for p in (self.primal, self.dual)]
+        if found.ok and max(abs(value - found.upper) for value in values) > tol * max(
+            scale, self._unit
+        ):
+            reason = f"The bounds meet, but the programs' values, {values[0]:.9g} and {values[1]:.9g}, are off."
+            return replace(found, ok=False, reason=reason)
+        return found
+
+    def _why_apart(self) -> str:
+        if relaxed := self._compiled.program.relaxed:
+            return f"The upper bound relaxes {' and '.join(map(str, relaxed))}, and may be loose."
+        return "The solver was not accurate enough. Centre and scale the data, or try another form or solver."
+
+    def _report(self) -> tuple[str, dict[str, object]]:
+        program = self._compiled.program
+        relaxed = " and ".join(map(str, program.relaxed))
+        rows, columns = program.set.G.shape
+        return f"Programs in the {self.form} form", {
+            "exact": "yes" if self.exact else f"only an upper bound: {relaxed} is relaxed",
+            "rewrites": "\n".join(self._compiled.rewrites),
+            "cones": "\n".join(map(str, merge(program.set.cones))),
+            "size": f"{columns} primal variables, {rows} multipliers",
+        }

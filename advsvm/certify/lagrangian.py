@@ -1,0 +1,167 @@
+"""Bound a weighted sum of slacks by a polynomial in ``δ = xbar - centre``, on each cell.
+
+One walk goes from the roots of the trees to their leaves, carrying each node's weight in the sum.
+A linear operation passes its weight on to its arguments. A convex function with a negative weight,
+or a concave one with a positive weight, is replaced by the affine bound that its proposed slope
+gives. A quadratic function without a slope is multiplied out, and a function that was cut along
+its kinks is the branch that wins on the cell. Any other term has no bound.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from advsvm.certify.candidate import DualPoint, known
+from advsvm.certify.cells import Cells
+from advsvm.certify.conjugates import conic_minorant, in_table, minorant
+from advsvm.certify.linear import jacobian, pull_back, slope_terms, times_matrix, unbroadcast
+from advsvm.spec.epigraphs import conic_arguments
+from advsvm.spec.evaluation import IntervalEvaluator
+from advsvm.spec.interval import Array, Interval, where
+from advsvm.spec.nodes import Node, factor_pairs, parents_first
+from advsvm.spec.trees import curvature, monotonicity
+
+
+@dataclass
+class Polynomial:
+    """The sum of the ``constants``, the ``slopes`` times ``δ``, and the ``δᵀ matrices δ``.
+
+    Their shapes are ``(n, cells)``, ``(n, cells, d)`` and ``(n, cells, d, d)``. The terms are kept
+    apart, since whether a slope cancels to rounding depends on their sizes.
+    """
+
+    constants: list[Interval] = field(default_factory=list)
+    slopes: list[Interval] = field(default_factory=list)
+    matrices: list[Interval] = field(default_factory=list)
+
+    def __add__(self, other: "Polynomial") -> "Polynomial":
+        return Polynomial(
+            *(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values()))
+        )
+
+
+def total(terms: list[Interval]) -> Interval:
+    """The sum, with the small arrays added first, which saves time."""
+    first, *others = sorted(terms, key=lambda term: np.size(term.mid))
+    return sum(others, first)
+
+
+def majorise(
+    weights: dict[Node, Interval], dual: DualPoint, cells: Cells, at_centre: IntervalEvaluator
+) -> Polynomial:
+    """A polynomial that is at least ``Σ weight·node`` on each cell."""
+    return _Walk(dict(weights), dual, cells, at_centre).polynomial
+
+
+@dataclass
+class _Walk:
+    weights: dict[Node, Interval]
+    dual: DualPoint
+    cells: Cells
+    at_centre: IntervalEvaluator
+
+    @cached_property
+    def polynomial(self) -> Polynomial:
+        self.result = Polynomial()
+        for node in parents_first(list(self.weights), self._below):
+            if node in self.weights:
+                self._visit(node, self.weights.pop(node))
+        return self.result
+
+    def _below(self, node: Node) -> tuple[Node, ...]:
+        if node in self.cells.winners:
+            return (node.branches,)  # type: ignore[return-value]
+        return () if node.affine else node.args
+
+    def _visit(self, node: Node, weight: Interval) -> None:
+        if node.affine:
+            self._affine(node, weight)
+        elif node.linear:
+            for arg, share in pull_back(node, weight, self.at_centre, fixed_too=True):
+                self._add(arg, share)
+        elif node in self.cells.winners:
+            chosen = where(self.cells.winners[node], weight[..., None], 0.0)
+            self._add(node.branches, chosen.reshape(*chosen.shape[:2], -1))  # type: ignore[arg-type]
+        elif node.quadratic and "E" not in node.uses and node not in self.dual.slopes:
+            self._quadratic(node, weight)
+        elif curvature(node):
+            self._conjugate(node, weight)
+        else:
+            self._unbounded(weight.magnitude != 0)
+
+    def _add(self, node: Node, weight: Interval) -> None:
+        self.weights[node] = self.weights[node] + weight if node in self.weights else weight
+
+    def _unbounded(self, entries: Array) -> None:
+        if entries.any():
+            self.result.constants.append(Interval(np.where(entries.any(axis=-1), np.inf, 0)))
+
+    def _affine(self, node: Node, weight: Interval) -> None:
+        value = self.at_centre.flat(node)
+        if value.magnitude.any():
+            if not np.isfinite(
+                value.mid
+            ).all():  # an absent bound costs nothing unless it is priced
+                value = where(weight.magnitude == 0, 0.0, value)
+            self.result.constants.append(weight.dot(value))
+        self.result.slopes += slope_terms(node, weight, self.at_centre)
+
+    def _conjugate(self, node: Node, weight: Interval) -> None:
+        """``weight·f = -t g <= offset - slope·u``, where ``g`` is whichever of ``±f`` is convex."""
+        scale = -weight if curvature(node) > 0 else weight
+        self._unbounded(~(scale.low >= 0))
+        if in_table(node):
+            slope, offset = minorant(node, scale, self._proposed_slope(node))
+            self._add(node.args[0], -slope)
+        else:
+            y = self._shared(node, self.dual.conic.get(node, np.zeros((1, 1, 1))))
+            slopes, offset = conic_minorant(node, scale, y)
+            for arg, slope in zip(conic_arguments(node), slopes):
+                self._add(arg, unbroadcast(-slope, node, arg) if node.elementwise else -slope)
+        if offset.any():
+            self.result.constants.append(Interval(offset).sum(axis=-1))
+
+    def _proposed_slope(self, node: Node) -> Array:
+        arg = node.args[0]
+        slope = -self._shared(node, self.dual.slopes.get(node, np.zeros((1, 1, arg.size))))
+        # Any slope is allowed, but the functions within have a bound only for one sign of it.
+        cut = all(f.linear or not f.random or f in self.cells.winners for f in arg.walk())
+        direction = 0 if cut else monotonicity(node, 0) * curvature(node)
+        return np.where(slope * direction < 0, 0, slope) if direction else slope
+
+    def _shared(self, node: Node, proposed: Array) -> Array:
+        """A function of moments has one tangent for all cells, and for all rows if it is pooled."""
+        moments = [inner for inner in node.walk("E") if inner.op == "E"] if "E" in node.uses else []
+        if moments:
+            proposed = proposed[: 1 if moments[0].data else None, :1]
+        return known(proposed)
+
+    def _quadratic(self, node: Node, weight: Interval) -> None:
+        """Write the term as ``uᵀWv``, for its affine factors ``u`` and ``v``, and multiply out.
+
+        With ``u = u₀ + J δ`` and ``v = v₀ + K δ``, it is ``uᵀWv₀ + u₀ᵀWv - u₀ᵀWv₀ + δᵀJᵀWKδ``.
+        """
+        if not weight.magnitude.any():
+            return
+        u, v = node.args[0], node.args[-1]
+        entry, i, j = factor_pairs(node)
+        pairs = sp.csr_array(
+            (np.ones(len(entry)), (entry, i * v.size + j)), (node.size, u.size * v.size)
+        )
+        W = times_matrix(weight, pairs).reshape(*weight.shape[:2], u.size, v.size)
+        u0, v0 = self.at_centre.flat(u), self.at_centre.flat(v)
+        on_u, on_v = W.dot(v0[:, :, None]), _transposed(W).dot(u0[:, :, None])
+        self._add(u, on_u)
+        self._add(v, on_v)
+        self.result.constants.append(-on_u.dot(u0))
+        for factor in (v, u):
+            J = jacobian(factor, self.at_centre)
+            identity = J.exact and J.shape[1] == J.shape[2] and (J.mid == np.eye(J.shape[1])).all()
+            W = _transposed(W if identity else W @ J[:, None])
+        self.result.matrices.append(W)
+
+
+def _transposed(matrices: Interval) -> Interval:
+    return matrices.map(lambda M: M.swapaxes(-1, -2))

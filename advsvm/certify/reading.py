@@ -1,0 +1,78 @@
+"""Compare what we read from the user's expressions with CVXPY's own values of them.
+
+The bounds are proved for our trees and pieces. That those say what the user wrote is the one thing
+that is checked only at points: at some atoms of the distribution, and at random points round them.
+"""
+
+import cvxpy as cp
+import numpy as np
+
+from advsvm.certify.budget import READING_ERROR
+from advsvm.certify.candidate import Atoms
+from advsvm.spec.interval import EPS, Array, Interval
+from advsvm.spec.problem import Problem
+from advsvm.spec.tracing import Constraint
+from advsvm.spec.trees import cvxpy_slack, cvxpy_value, expectations, quote
+
+SAMPLED_ROWS = 3
+SAMPLED_ATOMS = 3
+
+DISTANCES = (0.3, 3.0, 1e3)
+"""Of the random points, in units of the atoms' own moves: among the atoms, and well beyond."""
+
+
+def misread(problem: Problem, atoms: Atoms | None) -> str | None:
+    """The first expression on which we and CVXPY disagree, quoted, or None."""
+    rows = np.unique(np.linspace(0, problem.n - 1, SAMPLED_ROWS).astype(int))
+    few = problem.take(rows)
+    points = _sample_points(few.X, None if atoms is None else atoms.take(rows))
+    with np.errstate(all="ignore"):
+        ours = few.enclose(points)
+        for c in (*problem.constraints, *(region.constraint for region in problem.loss.regions)):
+            if c.written is not None and not _reads_constraint(c, few, points, ours.flat(c.slack)):
+                return quote(c.written)
+        if problem.loss.written is not None:
+            expr, xbar = problem.loss.written
+            loss = few.loss.scores(points).max(axis=2)[..., None]
+            if not _agree(loss, _values(expr, {"xbar": xbar}, few, points)):
+                return quote(expr)
+    return None
+
+
+def _sample_points(X: Array, atoms: Atoms | None) -> Array:
+    own = X[:, None] if atoms is None else atoms.points
+    own = own[:, np.unique(np.linspace(0, own.shape[1] - 1, SAMPLED_ATOMS).astype(int))]
+    reach = np.abs(own - X[:, None]).mean(axis=1, keepdims=True)
+    reach = np.where(reach > 0, reach, np.maximum(np.abs(X[:, None]), 1))
+    noise = np.random.default_rng(0).normal(size=(len(DISTANCES), X.shape[1]))
+    moves = np.array(DISTANCES)[:, None] * noise * reach
+    return np.hstack([own, X[:, None] + moves, X[:, None] - moves])
+
+
+def _reads_constraint(c: Constraint, problem: Problem, points: Array, slack: Interval) -> bool:
+    relation, expr = cvxpy_slack(c.written)
+    pooling = {moment.pooled for moment in expectations(expr)}
+    if relation != c.relation or pooling != {node.data for node in c.moments}:
+        return False
+    return _agree(slack, _values(expr, c.symbols, problem, points))
+
+
+def _values(
+    expr: cp.Expression, symbols: dict[str, cp.Expression], problem: Problem, points: Array
+) -> Array:
+    leaves = problem.leaves(points)
+    values = np.empty((*points.shape[:2], expr.size))
+    for row, atom in np.ndindex(points.shape[:2]):
+        given = {
+            id(leaf): leaves[name][row, atom if name == "xbar" else 0]
+            for name, leaf in symbols.items()
+        }
+        values[row, atom] = np.ravel(cvxpy_value(expr, given))
+    return values
+
+
+def _agree(ours: Interval, theirs: Array) -> bool:
+    """Outside a function's domain there is nothing to compare."""
+    terms = np.abs(ours.mid) + ours.radius / EPS
+    differ = np.abs(ours.mid - theirs) > READING_ERROR * terms
+    return not (differ & np.isfinite(ours.mid)).any()

@@ -1,0 +1,119 @@
+"""What a rule is, and the three things that it may turn a problem into."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import scipy.sparse as sp
+
+from advsvm.certify.candidate import Candidate, DualPoint
+from advsvm.reformulate.scaling import Scaling
+from advsvm.spec.conic import ConicSet
+from advsvm.spec.interval import Array
+from advsvm.spec.problem import Problem
+from advsvm.spec.structure import Term, family
+from advsvm.spec.tracing import Constraint
+
+
+@dataclass(frozen=True)
+class Moments:
+    """What a program says of the atom of each cell, in the user's units.
+
+    Attributes
+    ----------
+    mass, piece
+        Its mass ``(n, cells)``, and the piece ``(cells,)`` that it earns.
+    move
+        Its mass times its move from the centre, ``(n, cells, d)``. A move without mass is a limit.
+    second
+        After a lift, its mass times the squares ``(n, cells, d)`` or products ``(n, cells, d, d)``
+        of that move.
+    low, high
+        The box of its cell, as moves from the centre.
+    """
+
+    mass: Array
+    move: Array
+    piece: Array
+    second: Array | None = None
+    low: Array | float = -np.inf
+    high: Array | float = np.inf
+
+
+class Program(ABC):
+    """The worst case is the largest ``(M @ θ + offset) @ z / n`` over a conic ``set``.
+
+    ``θ`` lists the coefficients of the loss, and may be affine in the user's variables.
+    ``rewrites`` names the steps that led here, and ``relaxed`` the constraints that they loosened.
+    """
+
+    set: ConicSet
+    scaling: Scaling
+    rewrites: list[str]
+    relaxed: list[Constraint]
+
+    @abstractmethod
+    def cost_map(self) -> tuple[sp.csr_array, Array]:
+        """``M`` and ``offset``."""
+
+    @abstractmethod
+    def moments(self, z: Array) -> Moments:
+        """The way back from a point of the set."""
+
+    @abstractmethod
+    def dual_point(self, problem: Problem, y: Array) -> DualPoint:
+        """The way back from a point of its dual, for the problem with numbers in its loss."""
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """A smaller ``problem``, whose value plus ``constant`` is that of the larger.
+
+    ``back(candidate, tol)`` turns a candidate for the smaller problem into one for the larger.
+    """
+
+    problem: Problem
+    back: Callable[[Candidate, float], Candidate]
+    rewrite: str
+    constant: float = 0.0
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A closed form. ``answer(tol)`` is a candidate, which comes within ``tol`` of any limit."""
+
+    answer: Callable[[float], Candidate]
+
+
+class Rule(ABC):
+    """One rewrite. It is made for a whole problem, and may then be applied to some of its rows."""
+
+    forms: ClassVar[tuple[str, ...]]
+    """The values of ``form=`` that may use it. Under ``auto``, a result reports the first."""
+
+    def __init__(self, problem: Problem, form: str, terms: list[Term] | None) -> None:
+        """``terms`` are the problem's constraints as terms, if they all are."""
+        self.whole, self.form, self.terms, self.family = problem, form, terms, family(terms)
+
+    @property
+    def reported_form(self) -> str:
+        return self.forms[0] if self.form == "auto" else self.form
+
+    @property
+    def rows_share_terms(self) -> bool:
+        """Whether the constraints are the same terms on every row."""
+        return all(len(t.bound) == len(t.factor) == 1 for t in self.terms or ())
+
+    @abstractmethod
+    def refusal(self) -> str | None:
+        """What the rule needs and the problem lacks, or None if it accepts the problem."""
+
+    @abstractmethod
+    def apply(self, problem: Problem) -> Program | Reduction | Formula:
+        """A program, a smaller problem, or the answer itself."""
+
+    def rows_at_once(self) -> int:
+        """How many rows to take together, so that temporaries stay in the cache."""
+        return 2**17 // (self.whole.loss.count * self.whole.d)

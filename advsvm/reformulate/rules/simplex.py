@@ -1,0 +1,76 @@
+"""Under a second moment, the worst case is ``max p·s + sqrt(σ Var_p(a))`` over the simplex.
+
+Here ``s`` are the pieces at ``x`` and ``a`` their slopes. With ``β = Σ p_k a_k``, atom ``k`` has
+mass ``p_k`` and lies along ``a_k - β``. The multipliers are ``β`` and ``α = sqrt(Var / σ) / 2``.
+
+Accepts a fixed mean with a bound on the total variance. Emits the answer. Exact.
+"""
+
+import numpy as np
+
+from advsvm.certify.budget import CURVATURE_MARGIN
+from advsvm.certify.candidate import Atoms, Candidate
+from advsvm.reformulate.forms import positive
+from advsvm.reformulate.rule import Formula, Rule
+from advsvm.reformulate.rules.two_pieces import two_masses
+from advsvm.reformulate.terms import budget_term, term_dual
+from advsvm.spec.interval import Array
+from advsvm.spec.problem import Problem
+from advsvm.spec.structure import terms
+
+
+class Simplex(Rule):
+    forms = ("direct", "auto")
+
+    def refusal(self) -> str | None:
+        if self.family and self.family.kind == "square" and self.whole.loss.convex:
+            return None
+        return "a maximum of affine pieces under a fixed mean and one bound on E‖δ‖²"
+
+    def apply(self, problem: Problem) -> Formula:
+        found = self.terms if self.terms and self.rows_share_terms else terms(problem) or []
+        term, loss, rows = budget_term(found), problem.loss, np.arange(problem.n)
+        sigma, A = np.broadcast_to(term.bound, problem.n), loss.A.mid
+        p = _masses(A, loss.scores(problem.X[:, None]).mid[:, 0], sigma)
+        # Measure from the heaviest piece, so that a light one's pull on β is not rounded away.
+        heaviest = p.argmax(axis=1)
+        away = A - A[rows % len(A), heaviest][:, None]
+        shift = p[:, None] @ away
+        away -= shift
+        variance = np.vecdot(p, np.vecdot(away, away))
+        alpha = np.sqrt(variance / positive(sigma)) / 2 * (1 + CURVATURE_MARGIN)
+        beta = loss.slope_of(heaviest) + shift[:, 0]
+        dual = term_dual(
+            problem.X, found, beta, [(np.where(sigma > 0, alpha, np.nan)[:, None], away)]
+        )
+
+        used = np.argsort(p == 0, axis=1, kind="stable")[:, : (p > 0).sum(axis=1).max()]
+        weights, stretch = p[rows[:, None], used], np.sqrt(sigma / positive(variance))[:, None]
+        points = (
+            problem.X[:, None] + away[rows[:, None], used] * (stretch * (weights > 0))[..., None]
+        )
+        atoms = Atoms(points, weights, used, np.zeros(problem.n, bool))
+        if term.constraint.relation == "==" and len(flat := np.flatnonzero(variance == 0)):
+            atoms = atoms.replaced(flat, _any_spread(problem.X[flat], sigma[flat], heaviest[flat]))
+        return Formula(lambda tol: Candidate(atoms, dual))
+
+
+def _masses(A: Array, scores: Array, sigma: Array) -> Array:
+    A = A - A[:, :1]
+    if A.shape[1] <= 2:
+        two = two_masses(scores[:, [0, -1]], sigma * np.vecdot(A[:, -1], A[:, -1]))
+        return two[:, : A.shape[1]]
+    from advsvm.trainers.simplex import worst_weights  # loads numba
+
+    gram = A @ A.swapaxes(1, 2)
+    lengths = np.diagonal(gram, axis1=1, axis2=2)
+    return worst_weights(
+        scores, np.maximum(lengths[:, None] + lengths[..., None] - 2 * gram, 0), sigma
+    )
+
+
+def _any_spread(X: Array, sigma: Array, piece: Array) -> Atoms:
+    """Where noise gains nothing, an equation is met by moving both ways along the first axis."""
+    moves = np.sqrt(sigma)[:, None, None] * np.outer([1, -1], np.eye(1, X.shape[1]))
+    pieces = np.column_stack([piece, piece])
+    return Atoms(X[:, None] + moves, np.full(pieces.shape, 0.5), pieces, np.zeros(len(X), bool))

@@ -1,0 +1,29 @@
+"""Refuse a program that is too large, before any of it is built."""
+
+from advsvm.errors import SpecError
+
+MAX_VARIABLES = 20_000_000
+MAX_LMI_ENTRIES = 1_000_000_000  # a solver keeps a dense matrix of (order² / 2)² for each LMI
+
+
+class TooLarge(SpecError):
+    """A program was refused for its size."""
+
+
+def check_size(atoms: int, d: int, lmi: bool) -> None:
+    """Refuse a program of ``atoms`` atoms in ``d`` dimensions before any of it is built."""
+    entries = (d + 1) * (d + 2) // 2
+    if lmi and atoms * entries**2 > MAX_LMI_ENTRIES:
+        size = (
+            f"{atoms:,} LMIs of order {d + 1}, for which a solver stores {atoms * entries**2:.1e}"
+        )
+        size += f" numbers. The limit is {MAX_LMI_ENTRIES:.0e}"
+    elif (count := atoms * (entries if lmi else d + 1)) > MAX_VARIABLES:
+        size = f"about {count:.1e} variables. The limit is {MAX_VARIABLES:.0e}"
+    else:
+        return
+    raise TooLarge(
+        f'This program would have {size}. form="cone" is smaller than "lmi", and form="auto" finds '
+        'the still smaller "reduced" and "direct" where the adversary has them. Otherwise, use '
+        "fewer rows or coordinates."
+    )

@@ -1,0 +1,1 @@
+"""From a problem to candidates, and the one loop that retries until the checker is satisfied."""

@@ -1,0 +1,145 @@
+"""From a program's masses and moments to real distributions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from advsvm.certify.budget import LIMIT_COST, NEGLIGIBLE_ATOM
+from advsvm.certify.candidate import Atoms
+from advsvm.reformulate.rule import Moments
+from advsvm.reformulate.scaling import Scaling, room_about
+from advsvm.solvers.anchors import anchors
+from advsvm.solvers.repair import Balance, repair
+from advsvm.solvers.spread import spread_each, spread_one, top_up
+from advsvm.spec.interval import EPS, Array
+from advsvm.spec.problem import Problem
+
+ESCAPING_MASS, ESCAPING_DISTANCE = 1e-5, 30
+"""An atom stands for mass that escapes in a limit if it is lighter than this, and lies so many
+times further out than where its piece takes over. Atoms of a true optimum lie at about twice that."""
+
+_INSIDE = 8 * EPS  # a proved box is a little too large, and adding the centre rounds again
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """The ways to turn ``moments`` into distributions.
+
+    A solver's errors on a cell are relative to its ``usual_mass`` ``(n, cells)``. ``worth`` is the
+    least amount of loss that ``tol`` is relative to.
+    """
+
+    problem: Problem
+    scaling: Scaling
+    moments: Moments
+    tol: float
+    usual_mass: Array | float = 1.0
+    worth: float = 0.0
+
+    def distributions(self, balance: Balance | None = None) -> Iterator[Atoms]:
+        """Repaired distributions, the simplest first."""
+        for atoms in filter(None, self._drafts()):
+            atoms = repair(self.problem, self.scaling, atoms, balance)
+            yield mark_limits(self.problem, self.scaling, atoms)
+
+    def _drafts(self) -> Iterator[Atoms | None]:
+        problem, scaling, moments = self.problem, self.scaling, self.moments
+        # A little more mass brings a light atom back inside a cone that it was left just outside.
+        for cushion in (0.0, LIMIT_COST * self.tol):
+            plain = self._one_for_each_cell(cushion)
+            yield plain
+            # The spread of a probability needs an atom that earns nothing.
+            host = (
+                plain if problem.loss.convex else self._one_for_each_cell(cushion, self._gaps() > 0)
+            )
+            yield spread_one(problem, scaling, host, moments)
+            if moments.second is not None:
+                squares = (
+                    moments.second
+                    if moments.second.ndim == 3
+                    else np.diagonal(moments.second, 0, 2, 3)
+                )
+                needed = (
+                    scaling.in_steps(scaling.in_steps(squares)).max(axis=2)
+                    > NEGLIGIBLE_ATOM * self.tol
+                )
+                yield spread_each(
+                    scaling, self._one_for_each_cell(cushion, needed), moments, self.tol
+                )
+            yield top_up(problem, scaling, host)
+
+    def _gaps(self) -> Array:
+        """How far each cell's piece is below the best, at the centre."""
+        scores = self.problem.loss.scores(self.scaling.centre[:, None]).mid[:, 0]
+        return scores.max(axis=1, keepdims=True) - scores[:, self.moments.piece]
+
+    def _one_for_each_cell(self, cushion: float, needed: Array | bool = False) -> Atoms:
+        """A cell with a move but no mass is a limit. It gets a little mass, far away."""
+        scaling, moments = self.scaling, self.moments
+        reach = np.abs(scaling.in_steps(moments.move)).max(axis=2)
+        noise = NEGLIGIBLE_ATOM * self.tol * self.usual_mass
+        occupied = np.all(np.broadcast_to(moments.low <= moments.high, moments.move.shape), axis=2)
+        keep = ((moments.mass > noise) | (reach > NEGLIGIBLE_ATOM * self.tol) | needed) & occupied
+        edge = np.where(moments.move > 0, moments.high, moments.low)
+        within_box = np.where(np.abs(edge) > scaling.step[:, None], moments.move / edge, 0).max(
+            axis=2
+        )
+        mass = np.maximum(moments.mass + cushion * self.usual_mass, within_box)
+        mass = np.where(keep, np.maximum(mass, self._least_mass(keep)), 0)
+        mass[~keep.any(axis=1), 0] = 1
+        mass /= mass.sum(axis=1, keepdims=True)
+        move = moments.move * keep[..., None]
+        move -= mass[..., None] * (move.sum(axis=1) * scaling.means.fixed)[:, None]
+        move /= np.where(keep, mass, np.inf)[..., None]
+        points = scaling.centre[:, None] + np.where(keep[..., None], self._clipped(move), 0)
+        pieces = np.broadcast_to(moments.piece, mass.shape).copy()
+        return Atoms(points, mass, pieces, np.zeros(len(mass), bool))
+
+    def _least_mass(self, keep: Array) -> Array:
+        """Mass on a piece costs its gap, and all of that may come to a small share of the gain."""
+        share = LIMIT_COST * self.tol / np.maximum(keep.sum(axis=1, keepdims=True), 1)
+        if not self.problem.loss.convex:
+            return share * self.usual_mass
+        gaps, slopes = self._gaps(), self.problem.loss.slopes().mid[:, self.moments.piece]
+        best = self.problem.loss.slope_of(self.moments.piece[gaps.argmin(axis=1)])
+        slopes = slopes - (best * self.scaling.means.fixed)[:, None]
+        gain = np.abs(np.vecdot(slopes, self.moments.move)).sum(axis=1, keepdims=True)
+        gain = self.worth + (self.problem.shares @ gain if self.problem.pooled else gain)
+        return share * np.where(gain > 0, gain / (gain + gaps), 1)
+
+    def _clipped(self, move: Array) -> Array:
+        centre, low, high = (
+            np.abs(self.scaling.centre[:, None]),
+            self.moments.low,
+            self.moments.high,
+        )
+        inner_low, inner_high = (
+            np.where(
+                np.isfinite(edge) & (edge != 0),
+                edge + sign * _INSIDE * (centre + np.abs(edge)),
+                edge,
+            )
+            for edge, sign in ((low, 1), (high, -1))
+        )
+        return np.where(
+            inner_low <= inner_high, np.clip(move, inner_low, inner_high), np.add(low, high) / 2
+        )
+
+
+def mark_limits(problem: Problem, scaling: Scaling, atoms: Atoms) -> Atoms:
+    """Mark the rows on which a little mass moves very far, in a direction that has no end."""
+    moves = scaling.in_steps(atoms.points - scaling.centre[:, None])
+    light = (atoms.weights > 0) & (atoms.weights < ESCAPING_MASS)
+    escapes = light[..., None] & (np.abs(moves) > ESCAPING_DISTANCE)
+    if escapes.any():
+        takeover = np.abs(scaling.in_steps(anchors(problem, scaling))).max(axis=2)
+        escapes &= (
+            np.abs(moves)
+            > ESCAPING_DISTANCE * np.take_along_axis(takeover, atoms.pieces, 1)[..., None]
+        )
+        room = room_about(problem, scaling.centre)
+        escapes &= np.isinf(
+            np.where(moves > 0, room.high.max(1, keepdims=True), room.low.min(1, keepdims=True))
+        )
+    return replace(atoms, limit=escapes.any(axis=(1, 2)))

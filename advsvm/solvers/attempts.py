@@ -1,0 +1,86 @@
+"""The ways to solve the general program, from the cheapest on. Each yields candidates."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from advsvm.certify.candidate import Candidate
+from advsvm.reformulate.rules.general import General, GeneralProgram
+from advsvm.reformulate.scaling import Scaling, choose_scaling
+from advsvm.reformulate.sizes import TooLarge
+from advsvm.solvers.anchors import anchors
+from advsvm.solvers.conic import (
+    ScaledProgram,
+    measured_units,
+    solve_plainly,
+    solve_with_margin,
+    solve_without_limits,
+)
+from advsvm.solvers.options import Options
+from advsvm.spec.interval import Array
+from advsvm.spec.problem import Problem
+from advsvm.spec.tracing import Constraint
+
+MAX_RESCALINGS = 3
+
+
+@dataclass
+class Job:
+    """Some rows of a problem for the general rule. ``relaxed`` is what its last program loosened."""
+
+    rule: General
+    problem: Problem
+    options: Options
+    relaxed: list[Constraint] = field(default_factory=list)
+
+    def program(
+        self, tight: bool, scaling: Scaling | None = None, far: bool = False
+    ) -> GeneralProgram:
+        """With ``far``, each piece's atom is expected where that piece takes over."""
+        scaling = scaling or choose_scaling(self.problem)
+        places = anchors(self.problem, scaling) if far else None
+        program = self.rule.program(self.problem, scaling, False, places)
+        if tight and program.relaxed:
+            try:
+                program = self.rule.program(self.problem, scaling, True, places)
+            except TooLarge:
+                pass
+        self.relaxed = program.relaxed
+        return program
+
+
+Attempt: TypeAlias = Callable[[Job], Iterator[Candidate]]
+
+
+def first(job: Job) -> Iterator[Candidate]:
+    """The smallest program, at an ordinary accuracy."""
+    return solve_plainly(ScaledProgram(job.program(tight=False)), job.options)
+
+
+def tightened(job: Job) -> Iterator[Candidate]:
+    """If an equation was relaxed, the larger program that lifts and cuts to keep it."""
+    if job.relaxed:
+        yield from solve_plainly(ScaledProgram(job.program(tight=True)), job.options)
+
+
+def careful(job: Job) -> Iterator[Candidate]:
+    """For far pieces, faint tails and unlimited room: own units, and a dual point to rounding."""
+    return solve_with_margin(ScaledProgram(job.program(tight=True, far=True)), job.options)
+
+
+def rescaled(job: Job) -> Iterator[Candidate]:
+    """Where the guess at the units was wrong, take them from a solution."""
+    scaling: Scaling | None = None
+    unit: Array | None = None
+    scaled = ScaledProgram(job.program(tight=True))
+    for _ in range(MAX_RESCALINGS):
+        if (measured := measured_units(scaled, job.options)) is None:
+            return
+        scaling, unit = measured
+        scaled = ScaledProgram(job.program(tight=True, scaling=scaling), unit)
+        yield from solve_with_margin(scaled, job.options)
+
+
+def without_limits(job: Job) -> Iterator[Candidate]:
+    """A distribution that attains the worst case, where the first only approached it."""
+    return solve_without_limits(ScaledProgram(job.program(tight=True)), job.options)

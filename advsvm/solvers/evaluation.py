@@ -1,0 +1,152 @@
+"""The worst case of a loss of numbers: plan, work through the rows in batches, and certify."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from functools import lru_cache, partial
+
+import numpy as np
+
+from advsvm.certify.candidate import known
+from advsvm.certify.certificate import Certificate
+from advsvm.certify.checker import Bounds, certify, scale_of
+from advsvm.certify.lower import Lower, Measurement
+from advsvm.certify.results import Distribution, Distributions, WorstCase
+from advsvm.certify.upper import Upper
+from advsvm.reformulate.planner import plan
+from advsvm.solvers.options import Options
+from advsvm.solvers.retries import Loop
+from advsvm.solvers.route import Route
+from advsvm.solvers.tally import Tally
+from advsvm.spec.interval import Array
+from advsvm.spec.problem import Problem
+
+KEPT = 10_000_000
+"""How many numbers a result holds in its distributions. The others are made again when asked for."""
+
+
+def evaluate(problem: Problem, options: Options) -> WorstCase:
+    n, rule = problem.n, plan(problem, options.form)
+    count, route = n if problem.pooled else max(rule.rows_at_once(), 1), Route(rule, options)
+
+    def solve(start: int, seek_attained: bool = True) -> Tally:
+        batch = problem if count >= n else problem.take(np.arange(start, min(start + count, n)))
+        return Loop(batch, route).run(seek_attained)
+
+    kept, tallies, room, attained = {}, [], KEPT, True
+    for start in range(0, n, count):
+        tally = solve(start, attained)
+        attained &= not tally.atoms.limit.any()
+        room -= tally.atoms.points.size
+        if room > 0 or not start:
+            kept[start] = tally
+        else:
+            tally.atoms = tally.atoms.take(np.zeros(0, int))
+        tallies.append(tally)
+    solve_again = lru_cache(maxsize=1)(solve)
+
+    def locate(row: int) -> tuple[Tally, int]:
+        return kept.get(row - row % count) or solve_again(row - row % count), row % count
+
+    certificate, bounds = conclude(problem, tallies)
+    values = bounds.upper.value
+    if problem.pooled and np.isfinite(certificate.gap):
+        values = bounds.lower.value + certificate.gap
+    elif np.isinf(certificate.upper) and np.isfinite(values).all():  # the problem was misread
+        values = values + np.inf
+    return WorstCase(
+        certificate.upper,
+        values,
+        certificate,
+        Distributions(n, lambda row: _distribution(*locate(row))),
+        bool(attained and np.isfinite(certificate.gap)),
+        _multipliers(problem, tallies),
+        rule.reported_form,
+        scale_of(problem, bounds, options.tol),
+        lambda row, points: _curves(*locate(row), points),
+    )
+
+
+def conclude(problem: Problem, tallies: Sequence[Tally]) -> tuple[Certificate, Bounds]:
+    """One certificate for the mean over all rows, and each row's bounds."""
+
+    def joined(side: str, kind: type) -> list[Array]:
+        return [
+            np.concatenate([getattr(getattr(t.bounds, side), f.name) for t in tallies])
+            for f in fields(kind)
+        ]
+
+    bounds = Bounds(Upper(*joined("upper", Upper)), Lower(*joined("lower", Lower)))
+    return certify(
+        problem, bounds, tallies[0].tol, partial(_hint, problem, bounds, tallies), tallies[0].atoms
+    ), bounds
+
+
+def _hint(problem: Problem, bounds: Bounds, tallies: Sequence[Tally]) -> str:
+    """The likely cause of a gap, and its remedy."""
+    hints, where = [], problem.where
+    no_upper, no_lower = np.isposinf(bounds.upper.value), np.isneginf(bounds.lower.value)
+    if (unbounded := no_upper & np.concatenate([tally.unbounded for tally in tallies])).any():
+        hints.append(
+            f"The worst case is unbounded{where(unbounded)}: the adversary can move ever "
+            "further in a direction that raises the loss. Bound a moment or the support."
+        )
+    elif no_upper.any():
+        hints.append(
+            f"No upper bound could be proved{where(no_upper)}, and the worst case may be "
+            "unbounded. Bound a moment or the support of every coordinate."
+        )
+    if relaxed := list(dict.fromkeys(str(c) for tally in tallies for c in tally.relaxed)):
+        hints.append(f"The upper bound relaxes {' and '.join(relaxed)}, and may be loose.")
+    if no_lower.any():
+        hints.append(f"No distribution was found that meets the spec{where(no_lower)}.")
+    if _swamped(tallies[0]):
+        hints.append(
+            "Rounding in the expressions as written swamps the tolerance. Write moments of "
+            "xbar - x, and centre the data."
+        )
+    return " ".join(hints) or "The solver was not accurate enough. Try another form or solver."
+
+
+def _swamped(tally: Tally) -> bool:
+    """Whether the rounding of the constraints, at their prices, and of the loss fills the gap."""
+    problem, atoms = tally.problem, tally.atoms
+    with np.errstate(all="ignore"):
+        at_centre = problem.enclose(atoms.weights[:, None] @ atoms.points)
+        rounding = problem.loss.scores(problem.X[:, None]).max(axis=2).radii[:, 0]
+        for c, multiplier in tally.multipliers.items():
+            rounding = (
+                rounding + np.vecdot(np.abs(known(multiplier)), at_centre.flat(c.slack).radii)[:, 0]
+            )
+        return bool(problem.shares @ rounding > tally.allowed_gap() / 8 > 0)
+
+
+def _multipliers(problem: Problem, tallies: Sequence[Tally]) -> list[Array | None]:
+    result: list[Array | None] = []
+    for c in problem.constraints:
+        if c.moments:
+            prices = c.sign * np.concatenate([tally.multipliers[c] for tally in tallies])
+            prices = prices.reshape(-1, *c.slack.shape)
+            result.append(prices[0] if problem.names is None or c.pooled else prices)
+        else:
+            result.append(None)
+    return result
+
+
+def _distribution(tally: Tally, row: int) -> Distribution | None:
+    if np.isneginf(tally.bounds.lower.value[row]):
+        return None
+    weights = tally.atoms.weights[row]
+    points, index = np.unique(tally.atoms.points[row, weights > 0], axis=0, return_inverse=True)
+    return Distribution(points, np.bincount(index.ravel(), weights[weights > 0]))
+
+
+def _curves(tally: Tally, row: int, points: Array) -> tuple[Array, Array]:
+    """The loss at the points, and the dual's function that lies above it on the support."""
+    problem = tally.problem.take(np.array([row]))
+    with np.errstate(all="ignore"):
+        measured, on = Measurement.of_points(problem, points), problem.on(points[None])
+        above = np.full(len(points), tally.bounds.upper.value[row])
+        for c, multiplier in tally.multipliers.items():
+            price = known(multiplier[row, 0])
+            above = above - np.where(price == 0, 0, price * on.flat(c.slack)[0]).sum(axis=1)
+        return measured.earned()[0].max(axis=1), np.where(measured.supported()[0], above, np.nan)

@@ -1,0 +1,216 @@
+"""Move a distribution that nearly meets the spec until it meets it to rounding.
+
+This is the Gauss-Newton method on the constraints as written. Each step makes the least relative
+change in the atoms' places and weights. An inequality that holds may give up some of its slack, in
+proportion to how much it has, so that no active set has to be guessed.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from advsvm.certify.budget import CANCELLATION
+from advsvm.certify.candidate import Atoms
+from advsvm.certify.lower import Measurement
+from advsvm.reformulate.scaling import Scaling
+from advsvm.solvers.least_norm import least_norm, row_lengths
+from advsvm.spec.derivatives import Derivatives
+from advsvm.spec.interval import EPS, Array, Interval
+from advsvm.spec.nodes import repeated
+from advsvm.spec.problem import Problem
+from advsvm.spec.tracing import Constraint
+
+MAX_STEPS = 10
+
+HOPELESS = 1e-2
+"""An equation that misses by this much of its size needs another distribution, not a correction."""
+
+CLEAR = 1e3
+"""An inequality whose slack is this many times the worst violation is left out of a step."""
+
+OVERSHOOT = 1e-3
+"""A violated inequality is aimed this much of its violation inside, since a step is not exact."""
+
+
+@dataclass(frozen=True)
+class Balance:
+    """Further equations: ``matrix @ (moments, masses) == target``.
+
+    The moments ``(n, L, d)`` and masses ``(n, L)`` are those that each piece is credited with.
+    """
+
+    matrix: sp.csr_array
+    target: Array
+
+
+class _Equations(NamedTuple):
+    """Linearised constraints. ``exact`` marks equations, and the others are ``slack >= margin``."""
+
+    jacobian: sp.csr_array
+    slack: Array
+    margin: Array
+    exact: Array
+    row: Array
+
+
+def repair(
+    problem: Problem, scaling: Scaling, atoms: Atoms, balance: Balance | None = None
+) -> Atoms:
+    coupled = problem.pooled or balance is not None
+    rows = np.arange(problem.n)
+    for turn in range(MAX_STEPS):
+        part, few = problem.take(rows), atoms.take(rows)
+        unmet = _unmet(part, few)
+        if balance and not _is_balanced(part, few, balance):
+            unmet[:] = True
+        if not unmet.any():
+            break
+        if not coupled:
+            rows, part, few = rows[unmet], part.take(unmet.nonzero()[0]), few.take(unmet)
+        # Where two inequalities leave no room between them, only a step without a margin meets both.
+        moved, hopeful = _step(
+            part, scaling.centre[rows], scaling.step[rows], few, balance, turn % 3 < 2
+        )
+        atoms, rows = atoms.replaced(rows, moved), rows[hopeful]
+        if not len(rows):
+            break
+    return atoms
+
+
+def _unmet(problem: Problem, atoms: Atoms) -> Array:
+    measured = Measurement(problem, atoms)
+    unmet = measured.worst_residual() > CANCELLATION
+    if not problem.loss.convex:
+        earned = np.take_along_axis(measured.earned(), atoms.pieces[..., None], axis=2)[..., 0]
+        unmet |= (np.isneginf(earned) & measured.held).any(axis=1)
+    return unmet
+
+
+def _step(
+    problem: Problem,
+    centre: Array,
+    step: Array,
+    atoms: Atoms,
+    balance: Balance | None,
+    margins: bool,
+) -> tuple[Atoms, Array]:
+    """The moved atoms, and the rows on which another step may help."""
+    (n, m, d), held = atoms.points.shape, atoms.weights > 0
+    distance = np.abs(atoms.points - centre[:, None]) / np.where(step > 0, step, np.inf)[:, None]
+    point_unit = step[:, None] * np.maximum(distance, 1) * held[..., None]
+    units = sp.diags_array(np.r_[point_unit.ravel(), atoms.weights.ravel()])
+    parts = _linearise(problem, atoms) + (
+        _balance_equations(problem, atoms, balance) if balance else []
+    )
+    J = sp.vstack([part.jacobian for part in parts], "csr") @ units
+    slack, margin, exact, row = (np.concatenate(field) for field in list(zip(*parts))[1:])
+    row = 0 * row if problem.pooled or balance else row
+
+    lengths = row_lengths(J)
+    depth = np.nan_to_num(slack / np.where(lengths > 0, lengths, np.nan), nan=0.0, posinf=np.inf)
+    violation = np.where(exact, np.abs(depth), np.maximum(-depth, 0))
+    worst, hopeless = np.full(n, EPS), np.zeros(n, bool)
+    np.maximum.at(worst, row, violation)
+    hopeless[row[exact & (violation > HOPELESS)]] = True
+    holds = ~exact & (slack >= 0)
+    aim = margins * (margin + EPS * lengths - OVERSHOOT * slack) * ~exact
+    used = ~hopeless[row] & ~(holds & (depth > CLEAR * worst[row]))
+    give = np.where(holds, depth / worst[row], 0) / 10
+    change = least_norm(J[used], np.where(holds, 0, aim - slack)[used], give[used])
+
+    growth = 1 + change[n * m * d :].reshape(n, m)
+    weights = atoms.weights * np.where(growth > OVERSHOOT, growth, 0)  # else it is meant to vanish
+    total = weights.sum(axis=1, keepdims=True)
+    weights = np.where(total > 0, weights / np.where(total > 0, total, 1), atoms.weights)
+    points = atoms.points + point_unit * change[: n * m * d].reshape(n, m, d)
+    hopeful = np.full(n, not hopeless[0]) if problem.pooled or balance else ~hopeless
+    return replace(atoms, points=points, weights=weights), hopeful
+
+
+def _linearise(problem: Problem, atoms: Atoms) -> list[_Equations]:
+    (n, m, d), held = atoms.points.shape, (atoms.weights > 0)[..., None]
+    derivatives = Derivatives(problem.on(atoms.points, atoms.weights, pool=True), n, m, d)
+    values = problem.enclose(Interval.rounded(atoms.points), Interval(atoms.weights))
+    binding = [(c, np.ones((1, 1, 1), bool) if c.moments else held) for c in problem.constraints]
+    binding += [(r.constraint, r.binds[atoms.pieces] & held) for r in problem.loss.regions]
+    parts = []
+    for c, binds in binding:
+        slack, J = values.flat(c.slack), derivatives(c.slack)
+        row = np.broadcast_to(np.arange(slack.shape[0])[:, None, None], slack.shape)
+        if c.semidefinite:
+            parts.append(_near_null_space(c, slack, J, binds.any(axis=2)))
+        else:
+            used = np.flatnonzero(binds & np.isfinite(slack.mid))
+            exact = np.full(len(used), c.relation == "==")
+            parts.append(
+                _Equations(
+                    J[used],
+                    slack.mid.ravel()[used],
+                    slack.radii.ravel()[used],
+                    exact,
+                    row.ravel()[used],
+                )
+            )
+    return parts
+
+
+def _near_null_space(c: Constraint, slack: Interval, J: sp.csr_array, binds: Array) -> _Equations:
+    """A matrix inequality, in the basis of those eigenvectors whose eigenvalues are about zero."""
+    k, lead = c.slack.shape[0], slack.shape[:2]
+    matrices = np.nan_to_num(slack.mid.reshape(-1, k, k), posinf=0, neginf=0)
+    terms = (np.abs(slack.mid) + slack.radii / EPS).reshape(-1, k * k)[:, :: k + 1]
+    inverse = 1 / np.sqrt(np.where(terms > 0, terms, 1))
+    values, vectors = np.linalg.eigh(matrices * inverse[:, None] * inverse[..., None])
+    near = values <= CLEAR * np.maximum(-values[:, :1], k * EPS)
+    near &= np.broadcast_to(binds, lead).reshape(-1, 1)
+    i, j = np.triu_indices(max(near.sum(axis=1).max(), 1))
+    vectors = (vectors * inverse[..., None]).swapaxes(1, 2)
+    rotation = (vectors[:, i, :, None] * vectors[:, j, None, :]).reshape(len(values), -1)
+    entries = np.indices((len(i), k * k)).reshape(2, -1)
+    J = repeated(entries[0], entries[1], rotation, (len(i), k * k), len(values)) @ J
+    used = np.flatnonzero(near[:, j])
+    slacks = np.where(
+        i == j, values[:, i], np.sqrt(np.maximum(values[:, i], 0) * np.maximum(values[:, j], 0))
+    )
+    row = used // (len(i) * lead[1])
+    return _Equations(
+        J[used], slacks.ravel()[used], np.full(len(used), EPS), np.zeros(len(used), bool), row
+    )
+
+
+def _credit(problem: Problem, atoms: Atoms) -> tuple[sp.csr_array, sp.csr_array]:
+    """The derivatives of the pieces' moments and masses, in the atoms' places and weights."""
+    (n, m, d), L = atoms.points.shape, problem.loss.count
+    share = np.repeat(problem.shares, m)
+    piece, atom = (np.arange(n)[:, None] * L + atoms.pieces).ravel(), np.arange(n * m)
+    moment = (piece[:, None] * d + np.arange(d)).ravel()
+    by_place = np.repeat(share * atoms.weights.ravel(), d), (moment, np.arange(n * m * d))
+    values = np.r_[(share[:, None] * atoms.points.reshape(-1, d)).ravel(), share]
+    by_weight = values, (np.r_[moment, n * L * d + piece], np.r_[np.repeat(atom, d), atom])
+    height = n * L * (d + 1)
+    return sp.csr_array(by_place, (height, n * m * d)), sp.csr_array(by_weight, (height, n * m))
+
+
+def _is_balanced(problem: Problem, atoms: Atoms, balance: Balance) -> bool:
+    credited, weights = _credit(problem, atoms)[1], atoms.weights.ravel()
+    terms = abs(balance.matrix) @ (abs(credited) @ weights) + np.abs(balance.target)
+    return bool(
+        (
+            np.abs(balance.matrix @ (credited @ weights) - balance.target)
+            <= CANCELLATION / 2 * terms
+        ).all()
+    )
+
+
+def _balance_equations(problem: Problem, atoms: Atoms, balance: Balance) -> list[_Equations]:
+    n, m, d = atoms.points.shape
+    by_place, by_weight = _credit(problem, atoms)
+    slack = balance.matrix @ (by_weight @ atoms.weights.ravel()) - balance.target
+    J = sp.csr_array(balance.matrix @ sp.hstack([by_place, by_weight], "csr"))
+    same_mass = sp.hstack(
+        [sp.csr_array((n, n * m * d)), sp.kron(sp.eye_array(n), np.ones((1, m)))], "csr"
+    )
+    J, slack = sp.vstack([J, same_mass], "csr"), np.r_[slack, np.zeros(n)]
+    return [_Equations(J, slack, 0 * slack, np.ones(len(slack), bool), np.zeros(len(slack), int))]

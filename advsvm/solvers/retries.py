@@ -1,0 +1,155 @@
+"""The one retry loop: offer candidates to the checker until the bounds meet, or none is left."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from advsvm.certify.candidate import Candidate, DualPoint
+from advsvm.reformulate.rules.general import General
+from advsvm.reformulate.scaling import choose_scaling
+from advsvm.reformulate.sizes import TooLarge
+from advsvm.solvers.attempts import Attempt, careful, first, rescaled, tightened, without_limits
+from advsvm.solvers.diagnosis import refuse_empty, unbounded_rows
+from advsvm.solvers.route import Route
+from advsvm.solvers.search import Search
+from advsvm.solvers.tally import Tally
+from advsvm.spec.interval import Array
+from advsvm.spec.pieces import Loss
+from advsvm.spec.problem import Problem
+
+MOST_ALONE = 16
+"""So many open rows are solved one by one, where no other row's numbers can disturb them."""
+
+MOST_IN_BACKUP = 256
+"""So many rows that a shortcut left open go to the general program."""
+
+SEARCH_ROUNDS, FEWEST_ROUNDS, ROUNDS_IN_ALL = 40, 5, 200
+
+
+class Loop:
+    """The work on one batch of rows. Each retry is a method that is named in ``RETRIES``."""
+
+    def __init__(self, problem: Problem, route: Route) -> None:
+        self.problem, self.route, self.options = problem, route, route.options
+        self.tally = Tally(problem, route.options.tol)
+
+    def run(self, seek_attained: bool) -> Tally:
+        with np.errstate(all="ignore"):  # a failed solve can leave anything, and is judged by it
+            self._attempt(first, np.arange(self.problem.n))
+            for retry in RETRIES:
+                if not len(rows := self.tally.open_rows()):
+                    break
+                with suppress(TooLarge):
+                    retry(self, rows)
+            if seek_attained and not len(self.tally.open_rows()):
+                self.attain()
+        return self.tally
+
+    def _offer(self, rows: Array, candidates: Iterable[Candidate]) -> None:
+        for candidate in candidates:
+            self.tally.offer(rows, candidate)
+            if not np.isin(rows, self.tally.open_rows()).any():
+                break
+
+    def _attempt(self, attempt: Attempt, rows: Array) -> None:
+        part = self.problem if len(rows) == self.problem.n else self.problem.take(rows)
+        self._offer(rows, self.route.candidates(part, attempt))
+        self.tally.relaxed = self.route.relaxed
+
+    def _general_route(self) -> Route:
+        return Route(General(self.problem, "cone", None), self.options)
+
+    def no_multipliers(self, rows: Array) -> None:
+        """The box alone bounds the loss, exactly, and a probability is at most one."""
+        self.tally.offer(rows, Candidate(dual=DualPoint(self.problem.X[rows])))
+
+    def diagnose(self, rows: Array) -> None:
+        """An empty spec is an error. An unbounded row needs only some distribution."""
+        bounds = self.tally.bounds
+        if np.isneginf(bounds.lower.value[rows]).any():
+            refuse_empty(
+                self.problem.take(
+                    rows if self.problem.pooled else rows[np.isneginf(bounds.lower.value[rows])]
+                )
+            )
+        rows = rows[np.isposinf(bounds.upper.value[rows])]
+        if len(rows) and isinstance(self.route.rule, General):
+            rows = rows[unbounded_rows(self.problem.take(rows), self.options.solver)]
+            self.tally.unbounded[rows] = True
+            for attempt in (first, tightened) if len(rows) else ():
+                indifferent = self.problem.take(rows).with_loss(Loss.flat(self.problem.d))
+                found = self.route.candidates(indifferent, attempt)
+                self._offer(rows, (Candidate(candidate.atoms) for candidate in found))
+
+    def tighten(self, rows: Array) -> None:
+        self._attempt(tightened, rows)
+
+    def take_care(self, rows: Array) -> None:
+        self._attempt(careful, rows)
+
+    def back_up(self, rows: Array) -> None:
+        """Under ``form="auto"``, the general program stands behind every shortcut."""
+        if (
+            self.options.form == "auto"
+            and not isinstance(self.route.rule, General)
+            and len(rows) <= MOST_IN_BACKUP
+        ):
+            self.route = self._general_route()
+            for attempt in (first, careful):
+                if len(rows := self.tally.open_rows()):
+                    self._attempt(attempt, rows)
+
+    def rescale(self, rows: Array) -> None:
+        alone = not self.problem.pooled and len(rows) <= MOST_ALONE
+        for part in rows[:, None] if alone else [rows]:
+            self._attempt(rescaled, part)
+
+    def search(self, rows: Array) -> None:
+        """Row by row, until one has no distribution at all."""
+        if self.problem.pooled and self.problem.n > 1:
+            return
+        rounds = int(np.clip(ROUNDS_IN_ALL // len(rows), FEWEST_ROUNDS, SEARCH_ROUNDS))
+        for row in rows[:, None]:
+            self._offer(row, self._searched(row, rounds))
+            if np.isneginf(self.tally.bounds.lower.value[row[0]]):
+                break
+
+    def _searched(self, row: Array, rounds: int) -> Iterator[Candidate]:
+        part, tally = self.problem.take(row), self.tally
+        scaling, goal = choose_scaling(part), tally.bounds.upper.value[row[0]]
+        unit = (
+            tally.allowed_gap() / tally.tol
+            or np.abs(part.loss.slopes().mid * scaling.step).max()
+            or 1.0
+        )
+        if found := Search(part, scaling, tally.atoms.take(row), unit, tally.tol).run(goal, rounds):
+            yield Candidate(found)
+
+    def attain(self) -> None:
+        """Replace limits by real atoms where those do as well. One row that has none settles it."""
+        rows = np.flatnonzero(self.tally.atoms.limit & ~self.tally.unbounded)
+        if not (len(rows) and self.route.solves_each_row):
+            return
+        for part in (
+            [np.arange(self.problem.n)]
+            if self.problem.pooled
+            else filter(len, (rows[:1], rows[1:]))
+        ):
+            for candidate in self.route.candidates(self.problem.take(part), without_limits):
+                self.tally.offer(part, candidate, real_atoms=True)
+                if not self.tally.atoms.limit[part].any():
+                    break
+            else:
+                return
+
+
+RETRIES = (
+    Loop.no_multipliers,
+    Loop.diagnose,
+    Loop.tighten,
+    Loop.take_care,
+    Loop.back_up,
+    Loop.rescale,
+    Loop.search,
+)

@@ -1,0 +1,95 @@
+"""The best bounds so far on each row of a problem, with the evidence for them."""
+
+from dataclasses import fields
+from typing import TypeVar
+
+import numpy as np
+
+from advsvm.certify.budget import ROW_GAP, TAIL_DIGITS, TAIL_FLOOR
+from advsvm.certify.candidate import Atoms, Candidate
+from advsvm.certify.checker import Bounds, check, mean_bounds, row_multipliers, scale_of
+from advsvm.certify.lower import Lower
+from advsvm.certify.upper import Upper
+from advsvm.spec.interval import Array
+from advsvm.spec.problem import Problem
+from advsvm.spec.tracing import Constraint
+
+Side = TypeVar("Side", Upper, Lower)
+
+
+class Tally:
+    """Every bound is true, so each side of each row simply keeps its best.
+
+    Attributes
+    ----------
+    bounds, atoms, multipliers
+        Until a row has a lower bound, its atoms are the nearest to meeting the spec so far.
+    relaxed, unbounded
+        What the solvers noticed, which serves only to explain a gap: the constraints that were
+        loosened, and the rows that seem to have no finite worst case.
+    """
+
+    def __init__(self, problem: Problem, tol: float) -> None:
+        n = problem.n
+        self.problem, self.tol = problem, tol
+        self.bounds, self.atoms = Bounds.unknown(n), Atoms.at(problem.X)
+        self.multipliers = {c: np.full((n, 1, c.slack.size), np.nan) for c in problem.moments}
+        self.relaxed: list[Constraint] = []
+        self.unbounded = np.zeros(n, bool)
+
+    def offer(self, rows: Array, candidate: Candidate, real_atoms: bool = False) -> None:
+        """Check a candidate for some rows. With ``real_atoms``, those may displace a limit."""
+        whole = len(rows) == self.problem.n
+        part = self.problem if whole else self.problem.take(rows)
+        known = (
+            {c: multiplier[rows] for c, multiplier in self.multipliers.items()}
+            if not candidate.dual
+            else {}
+        )
+        new, old = check(part, candidate, self.tol, known), self.bounds
+        if candidate.dual:
+            wins = self._exceeds(part, -new.upper.value, -old.upper.value[rows])
+            _copy(old.upper, new.upper, rows, wins)
+            for c, multiplier in row_multipliers(part, candidate.dual).items():
+                self.multipliers[c][rows[wins]] = multiplier[wins]
+        if candidate.atoms:
+            to_beat = old.lower.value[rows]
+            if real_atoms:
+                to_beat = np.where(
+                    candidate.atoms.limit, np.inf, old.upper.value[rows] - self.allowed_gap()
+                )
+            wins = self._exceeds(part, new.lower.value, to_beat)
+            if not (self.problem.pooled and np.isfinite(to_beat).any()):
+                nearer = self._exceeds(part, -new.lower.residual, -old.lower.residual[rows])
+                wins |= np.isneginf(to_beat) & (nearer | np.isinf(old.lower.residual[rows]))
+            _copy(old.lower, new.lower, rows, wins)
+            if whole and wins.all():
+                self.atoms = candidate.atoms
+            elif wins.any():
+                self.atoms = self.atoms.replaced(rows[wins], candidate.atoms.take(wins))
+
+    def allowed_gap(self) -> float:
+        gap = ROW_GAP * self.tol * scale_of(self.problem, self.bounds, self.tol)
+        if self.problem.loss.convex:
+            return gap
+        upper = mean_bounds(self.problem, self.bounds)[1]
+        return min(gap, ROW_GAP * max(TAIL_DIGITS * upper, TAIL_FLOOR))
+
+    def open_rows(self) -> Array:
+        """The rows that are worth more work. There are none once their mean is settled."""
+        upper, lower, allowed = self.bounds.upper.value, self.bounds.lower.value, self.allowed_gap()
+        with np.errstate(invalid="ignore"):
+            gaps = np.where(self.unbounded & np.isfinite(lower), 0, upper - lower)
+            if abs(self.problem.shares @ gaps) <= allowed:
+                return np.zeros(0, int)
+        return np.flatnonzero(~(np.abs(gaps) <= allowed) | self.problem.pooled)
+
+    @staticmethod
+    def _exceeds(part: Problem, new: Array, old: Array) -> Array:
+        """Rows that share a budget stand or fall together."""
+        return np.full(part.n, part.shares @ new > part.shares @ old) if part.pooled else new > old
+
+
+def _copy(old: Side, new: Side, rows: Array, wins: Array) -> None:
+    for field in fields(old):
+        getattr(old, field.name)[rows[wins]] = getattr(new, field.name)[wins]

@@ -1,0 +1,142 @@
+"""Sparse derivatives of trees, and which coordinates their entries depend on."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from advsvm.spec.evaluation import Evaluator, function_value
+from advsvm.spec.interval import EPS, Array
+from advsvm.spec.nodes import PRODUCTS, Node, linear_maps, product_map, repeated
+
+_DIFFERENCE = EPS ** (1 / 3)  # the relative step that is best for a central difference
+
+
+class Derivatives:
+    """Jacobians at ``n`` distributions of ``m`` atoms in ``d`` dimensions.
+
+    The columns are the atoms' coordinates ``(n, m, d)``, and then their weights ``(n, m)``, which
+    are taken to be rescaled to add up to one. The rows are those of the flattened value: one
+    copy for each atom, each row or all rows, as the node lies below, above or above a pooled ``E``.
+    """
+
+    def __init__(self, at: Evaluator, n: int, m: int, d: int) -> None:
+        self.at, self.n, self.m, self.d = at, n, m, d
+        self._known: dict[Node, sp.csr_array] = {}
+
+    def __call__(self, node: Node) -> sp.csr_array:
+        if node not in self._known:
+            with np.errstate(all="ignore"):
+                self._known[node] = self._jacobian(node)
+        return self._known[node]
+
+    def _jacobian(self, node: Node) -> sp.csr_array:
+        atoms = self.n * self.m
+        if node.op == "xbar":
+            return sp.eye_array(atoms * self.d, atoms * (self.d + 1), format="csr")
+        if node.op == "E":
+            return self._expectation(node)
+        inner = {arg: self(arg) for arg in node.args if arg.random}
+        arg, matrix = next(iter(inner.items()))
+        count = matrix.shape[0] // arg.size
+
+        def value(arg: Node) -> Array:
+            flat = self.at.flat(arg)
+            lead = (self.n, self.m) if count == atoms else (count, 1)
+            return flat[0] if flat.shape[:2] == (1, 1) else _lines(flat, lead)
+
+        if node.linear:
+            maps = linear_maps(node, value, count)
+        elif node.op in PRODUCTS:
+            maps = [
+                (node.args[k], product_map(node, k, value(node.args[1 - k]), count)) for k in (0, 1)
+            ]
+        else:
+            values = [np.broadcast_to(value(arg), (count, arg.size)) for arg in node.args]
+            maps = [(a, _gradient(node, values, k)) for k, a in enumerate(node.args) if a.random]
+        first, *others = (M @ inner[arg] for arg, M in maps if arg.random)
+        return sum(others, first)
+
+    def _expectation(self, node: Node) -> sp.csr_array:
+        n, m, size = self.n, self.m, node.size
+        weights = np.ones((n, m)) if self.at.weights is None else self.at.weights
+        values = _lines(self.at.flat(node.args[0]), (n, m)).reshape(n, m, size)
+        values = np.where(weights[..., None] > 0, values, 0)
+        pooled = node.data and self.at.shares is not None
+        share = self.at.shares[:, None, None] if pooled else np.ones((n, 1, 1))  # type: ignore[index]
+        row, atom, entry = np.indices((n, m, size)).reshape(3, -1)
+        lines, height = (entry, size) if pooled else (row * size + entry, n * size)
+        factors = np.broadcast_to(share * weights[..., None], values.shape).ravel()
+        mean = sp.csr_array((factors, (lines, np.arange(len(lines)))), (height, len(lines)))
+        deviations = (share * (values - weights[:, None] @ values)).ravel()
+        columns = n * m * self.d + row * m + atom
+        by_weight = sp.csr_array((deviations, (lines, columns)), (height, n * m * (self.d + 1)))
+        return mean @ self(node.args[0]) + by_weight
+
+
+def _lines(flat: Array, lead: tuple[int, int]) -> Array:
+    return np.broadcast_to(flat, (*lead, flat.shape[2])).reshape(-1, flat.shape[2])
+
+
+def _gradient(node: Node, values: list[Array], k: int) -> sp.csr_array:
+    """A function's derivative in its argument ``k``, given its arguments' values on each line."""
+    arg, u = node.args[k], values[k]
+    every, shape = np.arange(arg.size), (node.size, arg.size)
+
+    def difference(direction: Array) -> Array:
+        step = _DIFFERENCE * np.where(u != 0, np.abs(u), _DIFFERENCE) * direction
+
+        def at(moved: Array) -> Array:
+            args = [moved if j == k else v for j, v in enumerate(values)]
+            shaped = [v.reshape(len(v), 1, *a.shape) for v, a in zip(args, node.args)]
+            return function_value(node, shaped).reshape(len(u), -1)
+
+        width = step[:, arg.entries(node.shape)] if node.elementwise else step.sum(1, keepdims=True)
+        return (at(u + step) - at(u - step)) / (2 * width)
+
+    if node.elementwise:
+        rows, columns, data = np.arange(node.size), arg.entries(node.shape), difference(np.ones(1))
+    elif node.op == "max":
+        table = u.reshape(len(u), node.size, -1)
+        rows, columns = every // table.shape[2], every
+        data = (np.arange(table.shape[2]) == table.argmax(axis=2)[..., None]).reshape(u.shape)
+    elif node.op in ("sum_squares", "norm"):
+        rows, columns, data = (
+            0 * every,
+            every,
+            2 * u if node.op == "sum_squares" else _dual_vector(u, node.data),
+        )
+    else:
+        columns, rows = np.indices(shape[::-1]).reshape(2, -1)
+        data = np.hstack([difference(direction) for direction in np.eye(arg.size)])
+    return repeated(rows, columns, np.where(np.isfinite(data), data, 0.0), shape, len(u))
+
+
+def _dual_vector(u: Array, p: float) -> Array:
+    """A subgradient of the ``p``-norm."""
+    sizes = np.abs(u) / np.abs(u).max(axis=1, keepdims=True)
+    if p == np.inf:
+        return np.sign(u) * (np.arange(u.shape[1]) == sizes.argmax(axis=1)[:, None])
+    return np.sign(u) * (sizes / np.linalg.norm(sizes, p, axis=1, keepdims=True)) ** (p - 1)
+
+
+def dependence(node: Node, at: Evaluator, d: int) -> sp.csr_array:
+    """A matrix ``(size, d)`` that is non-zero where an entry may depend on a coordinate."""
+    if node.op == "xbar":
+        return sp.eye_array(d, format="csr")
+    if not node.random:
+        return sp.csr_array((node.size, d))
+    if node.linear:
+        maps = linear_maps(node, lambda arg: 1.0 * (at.flat(arg) != 0).any(axis=(0, 1)), 1)
+    elif node.op in PRODUCTS:
+        maps = [
+            (node.args[k], product_map(node, k, np.ones(node.args[1 - k].size), 1)) for k in (0, 1)
+        ]
+    elif node.elementwise:
+        maps = linear_maps(Node("add", node.shape, node.args), at, 1)
+    elif node.op == "max":
+        maps = [
+            (node.args[0], sp.kron(sp.eye_array(node.size), np.ones(node.args[0].shape[1]), "csr"))
+        ]
+    else:
+        maps = [(arg, sp.csr_array(np.ones((node.size, arg.size)))) for arg in node.args]
+    first, *others = (M.astype(bool) * 1.0 @ dependence(arg, at, d) for arg, M in maps)
+    return sum(others, first)

@@ -1,0 +1,178 @@
+"""Any loss in the one shape that the rest of the package knows: a maximum of affine pieces."""
+
+from dataclasses import dataclass, field, replace
+from math import prod
+from typing import Self
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from advsvm.errors import SpecError
+from advsvm.spec.arrays import as_floats
+from advsvm.spec.interval import Array, Interval, where
+from advsvm.spec.tracing import Condition
+
+
+@dataclass(frozen=True, eq=False)
+class Loss:
+    """On row ``i``, the largest ``A[i, k] @ xbar + b[i, k]`` among the pieces ``k`` that count.
+
+    Attributes
+    ----------
+    A, b
+        Of shapes ``(1 or n, L, d)`` and ``(1 or n, L)``. They are intervals, since expanding the
+        user's function into pieces rounds.
+    regions
+        A piece counts only where the conditions that bind it hold. A probability has a piece of
+        height 1 for each region, and one of height 0 that counts everywhere.
+    leaves
+        Values ``(n, ...)`` that the regions refer to by name.
+    theta
+        The entries of ``A`` and then ``b`` as one CVXPY expression, while they depend on the
+        user's variables or parameters. Until `at` gives them values, ``A`` and ``b`` hold zeros.
+    written
+        If the user gave a function: its CVXPY expression, and the symbol for ``xbar`` in it.
+    """
+
+    A: Interval
+    b: Interval
+    regions: tuple[Condition, ...] = ()
+    leaves: dict[str, Array] = field(default_factory=dict)
+    theta: cp.Expression | None = None
+    written: tuple[cp.Expression, cp.Variable] | None = None
+
+    @classmethod
+    def flat(cls, d: int, height: float = 0.0) -> "Loss":
+        """A constant loss."""
+        return Loss(Interval(np.zeros((1, 1, d))), Interval(np.full((1, 1), height)))
+
+    @property
+    def count(self) -> int:
+        return self.A.shape[1]
+
+    @property
+    def convex(self) -> bool:
+        return not self.regions
+
+    @property
+    def symbolic(self) -> bool:
+        return self.theta is not None
+
+    def take(self, rows: Array) -> Self:
+        A, b = (c if c.shape[0] == 1 else c[rows] for c in (self.A, self.b))
+        return replace(self, A=A, b=b, leaves={k: v[rows] for k, v in self.leaves.items()})
+
+    def slopes(self) -> Interval:
+        """The pieces' gradients, ``(1 or n, L, d)``."""
+        return self.A
+
+    def slope_of(self, pieces: Array) -> Array:
+        """The gradient of one piece of each row, ``(n, d)``."""
+        return self.A.mid[np.arange(len(pieces)) % self.A.shape[0], pieces]
+
+    def kinds(self, n: int) -> tuple[Array, Array]:
+        """Group ``n`` rows by their slopes. Returns a row of each kind, and each row's kind."""
+        if self.A.shape[0] == 1:
+            return np.zeros(1, int), np.zeros(n, int)
+        return np.arange(n), np.arange(n)
+
+    def scores(self, points: Array) -> Interval:
+        """Each piece at each of the ``points`` ``(n, m, d)``, as ``(n, m, L)``."""
+        n, m, d = points.shape
+        if self.A.shape[0] == 1:
+            products = (points.reshape(n * m, d) @ self.A[0].map(np.transpose)).reshape(n, m, -1)
+        else:
+            products = points @ self.A.map(lambda A: A.swapaxes(1, 2))
+        return products + self.b[:, None]
+
+    # ---- The loss as a function of its coefficients θ ----
+
+    def coefficients(self) -> cp.Expression | Array:
+        """``θ``, as an expression or as numbers."""
+        return np.r_[self.A.mid.ravel(), self.b.mid.ravel()] if self.theta is None else self.theta
+
+    def at(self, theta: Array) -> Self:
+        """The loss with these coefficients."""
+        A, b = np.split(as_floats(theta, "The loss"), [prod(self.A.shape)])
+        A, b = A.reshape(self.A.shape), b.reshape(self.b.shape)
+        return replace(self, A=Interval(A), b=Interval(b), theta=None)
+
+    def numeric(self) -> Self:
+        """The loss at the current values of the user's variables and parameters."""
+        if self.theta is None:
+            return self
+        for leaf in (*self.theta.variables(), *self.theta.parameters()):
+            if leaf.value is None:
+                raise SpecError(
+                    f"The loss depends on {leaf.name()}, which has no value. Set its .value, "
+                    "or minimise over it with sup_expectation or compile."
+                )
+        return self.at(self.theta.value)
+
+    def slope_map(self, n: int) -> sp.csr_array:
+        """The matrix that takes ``θ`` to the slopes ``(n, L, d)``."""
+        return self._pick(0, self.A.shape, n)
+
+    def offset_map(self, n: int) -> tuple[sp.csr_array, Array]:
+        """The pieces ``(n, L)`` at the origin are this matrix times ``θ``, plus this constant."""
+        return self._pick(prod(self.A.shape), (*self.b.shape, 1), n), np.zeros(n * self.count)
+
+    def score_map(self, points: Array) -> tuple[sp.csr_array, Array]:
+        """The same for the pieces at one point of each row, ``(n, d)``."""
+        (n, d), L = points.shape, self.count
+        i, j = (np.tile(index, L) for index in np.nonzero(points))
+        line = i * L + np.repeat(np.arange(L), len(i) // L)
+        at_points = sp.csr_array((points[i, j], (line, line * d + j)), (n * L, n * L * d))
+        offsets, constant = self.offset_map(n)
+        return at_points @ self.slope_map(n) + offsets, constant
+
+    def _pick(self, first: int, shape: tuple[int, ...], n: int) -> sp.csr_array:
+        return self._selection(_numbered(first, shape, n))
+
+    def _selection(self, index: Array) -> sp.csr_array:
+        shape = index.size, prod(self.A.shape) + prod(self.b.shape)
+        return sp.csr_array((np.ones(index.size), index.ravel(), np.arange(index.size + 1)), shape)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Hinge(Loss):
+    """Piece ``k`` is ``[k != y] + score[k] - score[y]``, for the row's label ``y``.
+
+    ``A`` and ``b`` give the classes' scores, which all rows share.
+    """
+
+    labels: Array
+
+    def take(self, rows: Array) -> Self:
+        return replace(super().take(rows), labels=self.labels[rows])
+
+    def slopes(self) -> Interval:
+        return self.A - self.A[0, self.labels, None]
+
+    def slope_of(self, pieces: Array) -> Array:
+        return self.A.mid[0, pieces] - self.A.mid[0, self.labels]
+
+    def kinds(self, n: int) -> tuple[Array, Array]:
+        _, first, kind = np.unique(self.labels, return_index=True, return_inverse=True)
+        return first, kind
+
+    def scores(self, points: Array) -> Interval:
+        scores = super().scores(points)
+        own = scores[np.arange(len(points)), :, self.labels]
+        return where(self._is_label()[:, None], 0.0, scores - (own - 1)[..., None])
+
+    def offset_map(self, n: int) -> tuple[sp.csr_array, Array]:
+        return super().offset_map(n)[0], 1.0 * ~self._is_label().ravel()
+
+    def _is_label(self) -> Array:
+        return np.arange(self.count) == self.labels[:, None]
+
+    def _pick(self, first: int, shape: tuple[int, ...], n: int) -> sp.csr_array:
+        index = _numbered(first, shape, n)
+        own = np.broadcast_to(index[np.arange(n), self.labels][:, None], index.shape)
+        return self._selection(index) - self._selection(own)
+
+
+def _numbered(first: int, shape: tuple[int, ...], n: int) -> Array:
+    return first + np.broadcast_to(np.arange(prod(shape)).reshape(shape), (n, *shape[1:]))

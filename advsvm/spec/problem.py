@@ -1,0 +1,193 @@
+"""A problem as the user wrote it: constraints, a loss, and the rows that they apply to."""
+
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from advsvm.errors import SpecError
+from advsvm.spec.adversary import Adversary
+from advsvm.spec.arrays import as_floats
+from advsvm.spec.evaluation import Evaluator, IntervalEvaluator
+from advsvm.spec.interval import Array, Interval
+from advsvm.spec.losses import read_loss
+from advsvm.spec.pieces import Loss
+from advsvm.spec.tracing import Constraint, trace
+from advsvm.spec.trees import nonnegative
+
+_ASYMMETRY = 1e-9  # of a matrix's entries; this much is taken for rounding in the user's hands
+
+Points = TypeVar("Points", Array, Interval)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Maximise the mean over the rows of ``E loss(xbar)``, under the constraints.
+
+    Attributes
+    ----------
+    shape
+        The shape of ``xbar`` in the constraints: ``()`` or ``(d,)``.
+    X, row_data
+        The rows ``(n, d)``, and what the spec is told about each.
+    weights
+        Positive, of shape ``(n,)``. The mean over the rows is weighted by them.
+    names
+        The numbers by which the user knows the rows, or None for a single point.
+    """
+
+    constraints: tuple[Constraint, ...]
+    loss: Loss
+    shape: tuple[int, ...]
+    X: Array
+    row_data: Array | None
+    weights: Array
+    names: Array | None = None
+
+    @property
+    def n(self) -> int:
+        return len(self.X)
+
+    @property
+    def d(self) -> int:
+        return self.X.shape[1]
+
+    @property
+    def moments(self) -> list[Constraint]:
+        return [c for c in self.constraints if c.moments]
+
+    @property
+    def support(self) -> list[Constraint]:
+        return [c for c in self.constraints if not c.moments]
+
+    @property
+    def pooled(self) -> bool:
+        """Whether some budget ties the rows together."""
+        return any(c.pooled for c in self.constraints)
+
+    @property
+    def shares(self) -> Array:
+        """The weights, scaled to add up to one."""
+        return self.weights / self.weights.sum()
+
+    def mean(self, values: Array) -> Interval:
+        """The weighted mean of one value for each row."""
+        with np.errstate(invalid="ignore"):
+            if self.n == 1:
+                return Interval(values[0])
+            return (self.exact_shares() * values).total()
+
+    def take(self, rows: Array) -> "Problem":
+        return replace(
+            self,
+            loss=self.loss.take(rows),
+            X=self.X[rows],
+            row_data=None if self.row_data is None else self.row_data[rows],
+            weights=self.weights[rows],
+            names=None if self.names is None else self.names[rows],
+        )
+
+    def with_loss(self, loss: Loss) -> "Problem":
+        return replace(self, loss=loss)
+
+    def where(self, rows: Array) -> str:
+        """Words for the first of the marked rows."""
+        return "" if self.names is None else f" on row {self.names[np.argmax(rows)]}"
+
+    def on(self, points: Array, weights: Array | None = None, pool: bool = False) -> Evaluator:
+        """Evaluate on ``points`` ``(n, m, d)``: as distributions with ``weights``, else one by one.
+
+        Pooled moments are averaged over the rows only with ``pool``.
+        """
+        return Evaluator(self.leaves(points), weights, self.shares if pool else None)
+
+    def enclose(
+        self, points: Array | Interval, weights: Interval | None = None
+    ) -> IntervalEvaluator:
+        """As `on`, with rounding errors. Distributions have their pooled moments averaged."""
+        shares = self.exact_shares() if weights is not None and self.pooled else None
+        return IntervalEvaluator(self.leaves(points), weights, shares)  # type: ignore[type-var]
+
+    def leaves(self, points: Points) -> dict[str, Points | Array]:
+        leaves: dict[str, Points | Array] = {k: v[:, None] for k, v in self.loss.leaves.items()}
+        leaves["xbar"] = points.reshape(*points.shape[:2], *self.shape)
+        leaves["x"] = self.X.reshape(-1, 1, *self.shape)
+        if self.row_data is not None:
+            leaves["row_data"] = self.row_data[:, None]
+        return leaves
+
+    def exact_shares(self) -> Interval:
+        weights = Interval(self.weights)
+        return weights / weights.total()
+
+
+def pose(
+    loss: object,
+    adversary: Adversary,
+    x: ArrayLike,
+    row_data: ArrayLike | None = None,
+    weights: Array | None = None,
+    names: Array | None = None,
+) -> Problem:
+    """Read and check what a user gives, for a scalar, a point ``(d,)`` or rows ``(n, d)``."""
+    X = as_floats(x, "x")
+    if X.ndim > 2:
+        raise SpecError(f"x has shape {X.shape}. Pass a scalar, a point (d,) or rows (n, d).")
+    shape, n = X.shape[-1:], len(X) if X.ndim == 2 else 1
+    data = None
+    if row_data is not None:
+        data = as_floats(row_data, "row_data", infinite=True)
+        data = data if X.ndim == 2 else data[None]
+        if data.shape[:1] != (n,):
+            raise SpecError(f"row_data has shape {data.shape}, but needs {n} rows, as x has.")
+    names = np.arange(n) if names is None and X.ndim == 2 else names
+    weights, X = np.ones(n) if weights is None else weights, X.reshape(n, -1)
+    constraints = trace(adversary, shape, data)
+    problem = Problem(constraints, read_loss(loss, X, shape, data), shape, X, data, weights, names)
+    at_x = problem.on(X[:, None])
+    for c in (*constraints, *(region.constraint for region in problem.loss.regions)):
+        _check_numbers(problem, c, at_x)
+        _check_budget(c, at_x)
+        if c.relation == "<<":
+            _check_symmetric(problem, c)
+    return problem
+
+
+def _check_numbers(problem: Problem, c: Constraint, at_x: Evaluator) -> None:
+    """Refuse NaN, a division by zero, and any infinity that is not simply an absent bound."""
+    for node in c.slack.walk():
+        for fixed in [arg for arg in node.args if node.random and not arg.random]:
+            value = at_x(fixed)
+            bad = np.isnan(value) | (node.op == "divide") & (value == 0)
+            if node.op not in ("add", "table") or c.relation != "<=":
+                bad |= np.isinf(value)
+            if bad.any():
+                where = problem.where(bad.reshape(len(bad), -1).any(axis=1)) * (len(bad) > 1)
+                raise c.error(
+                    f"it has a NaN, a misplaced infinity or a division by zero{where}. Use "
+                    "finite numbers; to hold a coordinate still, bound its moment by zero."
+                )
+
+
+def _check_budget(c: Constraint, at_x: Evaluator) -> None:
+    for moment, bound in [(c.left, c.right), (c.right, c.left)][: 1 + (c.relation == "==")]:
+        budget = c.relation != "<<" and moment.op == "E" and not bound.random
+        if budget and nonnegative(moment) and (at_x(bound) < 0).any():
+            raise c.error("this moment cannot be negative. Give it a non-negative bound.")
+
+
+def _check_symmetric(problem: Problem, c: Constraint) -> None:
+    noise = np.random.default_rng(0).uniform(0.5, 1, problem.d)
+    few = problem if "row_data" in c.slack.uses else problem.take(np.zeros(1, int))
+    at = few.on((few.X + noise)[:, None])
+    for side in (c.left, c.right):
+        M = at(side)
+        if len(side.shape) == 2:
+            diagonal = np.sqrt(np.abs(np.diagonal(M, axis1=2, axis2=3)))
+            size = np.abs(M) + diagonal[..., None] * diagonal[..., None, :]
+            if (np.abs(M - M.swapaxes(2, 3)) > _ASYMMETRY * size).any():
+                raise c.error(
+                    "the matrix is not symmetric, and CVXPY would constrain only its symmetric "
+                    "part. Pass a symmetric matrix, such as (S + S.T) / 2."
+                )
