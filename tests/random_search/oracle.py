@@ -106,11 +106,15 @@ def _solve(problem, pool, cuts, position):
     """The LP's weights on the pool, and its reduced profit as a function of moves; or None."""
     points, shares = problem.reference
     base = shares @ problem.loss(points)
+    # A fixed mean implies these lines. They show the LP how little room there is beside a face.
+    faces = np.zeros((0, problem.dimension))
+    if problem.mean == "fixed" and problem.nominal is not None:
+        faces = problem.support.faces(problem.nominal)
 
     def columns(u):
         equal, less, matrices = problem.lines(u)
         along = np.einsum("kj,mbjl,kl->mbk", cuts, matrices, cuts).reshape(len(u), -1)
-        return np.column_stack([np.ones(len(u)), equal]), np.hstack([less, along])
+        return np.column_stack([np.ones(len(u)), equal, u @ faces.T]), np.hstack([less, along])
 
     # Under a fixed mean a small room really is small, so it is the unit of its line.
     room = np.abs(shares @ columns(points)[1]) if problem.mean == "fixed" else 1.0

@@ -2,6 +2,7 @@
 
 ``project`` ends inside by more than rounding, and leaves a point that is well inside as it is.
 ``recession`` is a matrix ``R`` such that the set is unbounded along ``r`` if ``R @ r <= 0``.
+``faces`` is a matrix ``F`` such that a move ``u`` from ``v`` stays inside only if ``F @ u <= 1``.
 """
 
 from dataclasses import dataclass
@@ -34,6 +35,9 @@ class Box:
     def recession(self, d):
         return np.vstack([-np.eye(d) * np.isfinite(self.low), np.eye(d) * np.isfinite(self.high)])
 
+    def faces(self, v):
+        return np.vstack([np.diag(1 / (self.low - v)), np.diag(1 / (self.high - v))])
+
 
 @dataclass(frozen=True)
 class Ball:
@@ -48,6 +52,10 @@ class Ball:
 
     def recession(self, d):
         return np.vstack([-np.eye(d), np.eye(d)])
+
+    def faces(self, v):
+        length = np.linalg.norm(v)
+        return v[None] / length / (self.radius - length)
 
 
 @dataclass(frozen=True)
@@ -65,3 +73,6 @@ class HalfSpace:
 
     def recession(self, d):
         return np.ones((1, d))
+
+    def faces(self, v):
+        return np.ones((1, len(v))) / (self.total - v.sum())
