@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import cvxpy as cp
 
 from advsvm.certify.certificate import Certificate, judge
-from advsvm.duality import reading
+from advsvm.duality import bounds, reading
 from advsvm.duality.optimum import Search
 from advsvm.duality.program import program, sign
 from advsvm.errors import SpecError
@@ -23,7 +23,8 @@ _GAP = (
 _INFINITE = "That fits duality, but leaves no finite value to compare."
 _INACCURATE = (
     "The problems could not be solved accurately enough to tell. An optimum that is not attained, "
-    "or a constraint with no strictly feasible point, can cause this; a larger tol may help."
+    "a constraint with no strictly feasible point, or a problem that is barely infeasible or "
+    "unbounded can cause this; a larger tol may help."
 )
 
 
@@ -42,7 +43,8 @@ def check_dual(primal: cp.Problem, dual: cp.Problem, tol: float = 1e-6) -> Certi
     """Solve a problem and its supposed dual, and certify that their optimal values agree.
 
     Weak duality is what is in question, so two feasible points of equal value would prove
-    nothing. Each optimum is proved on its own, from recomputed multipliers.
+    nothing. Each optimum is proved on its own, between a point and multipliers that are both
+    feasible to rounding.
 
     One instance cannot show a missing constraint that happens to be slack in it. To search over
     instances, use ``advsvm.testing.check_duals``.
@@ -111,7 +113,12 @@ def outcome(problem: cp.Problem, tol: float) -> Outcome:
     search = Search(program(problem))
     best = search.optimum(tol)
     if best is not None:
-        return Outcome(sign(problem) * best.value, best.error, best.residual, best.scale)
+        lower = bounds.lower_bound(search, best, lenient=True)
+        point = bounds.feasible_point(search, best, lenient=True)
+        upper = math.inf if point is None else bounds.value_at(search, point)
+        error = max(best.error, best.value - lower, upper - best.value)
+        residual = best.residual if math.isfinite(error) else math.inf
+        return Outcome(sign(problem) * best.value, error, residual, best.scale)
     status = search.status()
     value = {cp.INFEASIBLE: math.inf, cp.UNBOUNDED: -math.inf}.get(status, math.nan)
     return Outcome(sign(problem) * value, status=status.replace("_", " "))

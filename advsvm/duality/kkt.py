@@ -8,10 +8,11 @@ import cvxpy as cp
 import numpy as np
 
 from advsvm.display import Report
-from advsvm.duality import reading
+from advsvm.duality import bounds, reading
 from advsvm.duality.membership import violation
-from advsvm.duality.optimum import ROUNDING, Search
+from advsvm.duality.optimum import ROUNDING, Optimum, Search
 from advsvm.duality.program import program, sign, split
+from advsvm.duality.restore import CANCELS
 from advsvm.errors import SpecError
 from advsvm.spec.arrays import as_tolerance
 from advsvm.spec.trees import quote
@@ -24,8 +25,10 @@ class KKTReport(Report):
     Attributes
     ----------
     primal : float
-        The largest violation of a constraint, relative to the size of its terms. Variables'
-        attributes and the domains of atoms count as constraints.
+        The largest violation of a constraint, relative to the size of its terms about the
+        data's own centre. Variables' attributes and the domains of atoms count as constraints.
+        A size above 1 counts only if the problem is shown to be feasible, and the violation is at
+        least the share of ``scale`` by which the point beats the optimum.
     dual : float
         The largest distance of a multiplier from its cone (for ``<=``, its negative part),
         relative to the size at which the multiplier matters.
@@ -100,16 +103,23 @@ def check_kkt(problem: cp.Problem, tol: float = 1e-6) -> KKTReport:
     objective = sign(problem) * float(_value(problem.objective.expr, problem).item())
     implicit = [c for c in reading.domains(problem) if _has_values(c)]
     search = Search(program(problem, [*problem.constraints, *implicit], implicit))
-    point, radius, scale = _surroundings(problem, search, objective, tol)
-    sizes = _sizes([*problem.constraints, *implicit], search, point)
+    best = search.optimum(tol)
+    point, radius, scale = _surroundings(problem, search, best, objective)
+    feasible = best is not None and bounds.feasible_point(search, best, lenient=True) is not None
+    sizes = _sizes([*problem.constraints, *implicit], search, point, feasible, tol)
     terms = [_Term(c, size, problem, scale) for c, size in zip(problem.constraints, sizes)]
     outside = [_Term(c, size, problem) for c, size in zip(implicit, sizes[len(terms) :])]
 
     lagrangian = sign(problem) * problem.objective.expr - sum(term.expression for term in terms)
     bound, error = _lowest(lagrangian, problem, point, radius, scale, tol)
     fall = objective - sum(term.product for term in terms) - bound
+    primal = max((term.primal for term in terms + outside), default=0.0)
+    if primal > 0 and best is not None and math.isfinite(objective):
+        # Only a violation lets a point beat the optimum, and then it is not a small one.
+        least = bounds.lower_bound(search, best, lenient=True)
+        primal = max(primal, (least - objective) / scale)
     residuals = {
-        "primal": max((term.primal for term in terms + outside), default=0.0),
+        "primal": primal,
         "dual": max((term.dual for term in terms), default=0.0),
         "complementarity": sum(term.complementarity for term in terms) / scale,
         "stationarity": (abs(fall) + error + ROUNDING * abs(objective)) / scale,
@@ -128,6 +138,14 @@ def check_kkt(problem: cp.Problem, tol: float = 1e-6) -> KKTReport:
     )
 
 
+@dataclass(frozen=True)
+class _Sizes:
+    """The size of each slack's ``terms``, and the size that its ``violation`` is relative to."""
+
+    terms: np.ndarray
+    violation: np.ndarray
+
+
 class _Term:
     """One constraint's residuals, and its term ``<multiplier, slack>`` of the Lagrangian.
 
@@ -135,18 +153,18 @@ class _Term:
     """
 
     def __init__(
-        self, constraint: Any, sizes: np.ndarray, problem: cp.Problem, scale: float | None = None
+        self, constraint: Any, sizes: _Sizes, problem: cp.Problem, scale: float | None = None
     ) -> None:
         self.constraint, self.dual, self.complementarity = constraint, 0.0, 0.0
         kind, exponents = reading.kind(constraint), reading.exponents(constraint)
         slacks = reading.slacks(constraint)
         values = reading.lines(constraint, [_value(slack, problem) for slack in slacks])
-        self.primal = violation(kind, values, sizes, exponents)
+        self.primal = violation(kind, values, sizes.violation, exponents)
         if scale is None:
             return
         parts = reading.multipliers(constraint)
         weights = reading.lines(constraint, parts)
-        matters = np.maximum(np.abs(weights), scale / sizes)
+        matters = np.maximum(np.abs(weights), scale / sizes.terms)
         self.dual = violation(kind, weights, matters, exponents, dual=True)
         if kind == "nonneg":  # a negative multiplier would make the Lagrangian non-convex
             weights, parts = np.maximum(weights, 0), [np.maximum(parts[0], 0)]
@@ -162,10 +180,9 @@ def _inner(weights: np.ndarray, slack: Any) -> Any:
 
 
 def _surroundings(
-    problem: cp.Problem, search: Search, objective: float, tol: float
+    problem: cp.Problem, search: Search, best: Optimum | None, objective: float
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """The point, the half-widths of a box round it that holds an optimum, and the scale."""
-    best = search.optimum(tol)
     z = search.scaling.centre if best is None else best.z
     reach = search.scaling.magnitudes if best is None else best.reach
     variables = problem.variables()
@@ -182,15 +199,30 @@ def _surroundings(
     return point, radius, search.scale(np.nan_to_num(objective), np.r_[point, z[n:]])
 
 
-def _sizes(constraints: list, search: Search, point: np.ndarray) -> list[np.ndarray]:
-    """For each constraint, the size of each slack: that of its terms, or its natural unit."""
+def _sizes(
+    constraints: list, search: Search, point: np.ndarray, feasible: bool, tol: float
+) -> list[_Sizes]:
+    """For each constraint, the sizes of its slacks, with one cone on each line.
+
+    Terms that are large only because the origin is far away excuse their rounding, and no more.
+    Nothing excuses more than that unless the problem is known to be ``feasible``.
+    """
     G, h = abs(search.program.feasible.G), np.abs(search.program.feasible.h)
     to_slacks = abs(search.program.relax).T
     unit = to_slacks @ (G @ search.scaling.magnitudes + h)
-    size = to_slacks @ (G[:, : len(point)] @ np.abs(point) + h)
-    size = np.maximum(size, np.where(unit > 0, np.minimum(unit, 1), 1))
-    parts = iter(split(size, [slack for c in constraints for slack in reading.slacks(c)]))
-    return [reading.lines(c, [next(parts) for _ in reading.slacks(c)]) for c in constraints]
+    least = np.where(unit > 0, np.minimum(unit, 1), 1)
+    terms = np.maximum(to_slacks @ (G[:, : len(point)] @ np.abs(point) + h), least)
+
+    at_centre = search.program.feasible.G @ search.scaling.centre + search.program.feasible.h
+    centred = to_slacks @ (G @ search.scaling.units + np.abs(at_centre))
+    excused = np.maximum(centred, least) if feasible else least
+    allowed = np.minimum(terms, excused + CANCELS * terms / tol)
+
+    def lines(sizes: np.ndarray) -> list[np.ndarray]:
+        parts = iter(split(sizes, [slack for c in constraints for slack in reading.slacks(c)]))
+        return [reading.lines(c, [next(parts) for _ in reading.slacks(c)]) for c in constraints]
+
+    return [_Sizes(*pair) for pair in zip(lines(terms), lines(allowed))]
 
 
 def _lowest(

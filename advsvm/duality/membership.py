@@ -35,16 +35,18 @@ def violation(
     if kind == "exp":
         if dual:
             lines, sizes = lines[:, [1, 0, 2]] * [-1, -1, np.e], sizes[:, [1, 0, 2]]
-        # y·log(z/y) can fall as y grows, so x moves at least as fast as y.
+        # y·log(z/y) can fall as y grows, so x moves at least as fast as y, or y stays.
         move = np.column_stack([-sizes[:, :2].max(axis=1), sizes[:, 1:]])
-        return _bisect(lambda s: _in_exp(lines + s * move))
+        without_y = move * [1, 0, 1]
+        return _bisect(lambda s: (_in_exp(lines + s * move) | _in_exp(lines + s * without_y)).all())
     base, top = lines[:, :-1] / (exponents if dual else 1), np.abs(lines[:, -1])
     return _bisect(lambda s: _in_pow(base + s * sizes[:, :-1], top - s * sizes[:, -1], exponents))
 
 
-def _in_exp(lines: np.ndarray) -> bool:
+def _in_exp(lines: np.ndarray) -> np.ndarray:
     x, y, z = lines.T
-    return bool((lines[:, 1:] > 0).all() and (x <= y * (np.log(z) - np.log(y))).all())
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return (y > 0) & (z > 0) & (x <= y * (np.log(z) - np.log(y)))
 
 
 def _in_pow(base: np.ndarray, top: np.ndarray, exponents: np.ndarray) -> bool:

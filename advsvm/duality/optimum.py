@@ -21,7 +21,8 @@ class Optimum:
 
     The minimum is within ``error`` of ``value``. ``residual`` is the point's relative
     infeasibility, ``scale`` the size of the objective, and ``reach`` the move in each entry of
-    ``z`` that could change the objective by about ``scale``.
+    ``z`` that could change the objective by about ``scale``. ``y`` holds the multipliers of the
+    program's rows after the map ``rows``.
     """
 
     z: np.ndarray
@@ -30,6 +31,8 @@ class Optimum:
     residual: float
     scale: float
     reach: np.ndarray
+    y: np.ndarray
+    rows: sp.csr_array
 
 
 class Search:
@@ -124,7 +127,8 @@ class Search:
         # Cone by cone, so that a violation in one cannot cancel the slack in another.
         products = y * (rows @ slack)
         gap = sum(np.abs(products[c.rows].sum(axis=1)).sum() for c in self.program.feasible.cones)
-        return Optimum(z, value, gap + imbalance + ROUNDING * terms, residual, scale, reach)
+        error = gap + imbalance + ROUNDING * terms
+        return Optimum(z, value, error, residual, scale, reach, y, rows)
 
 
 def _exponents(alpha: float) -> np.ndarray:

@@ -157,3 +157,48 @@ def test_missing_values():
     x.value = np.zeros(4)
     with pytest.raises(adv.SpecError, match="no finite multiplier"):
         adv.check_kkt(problem)
+
+
+def at(problem, *point):
+    """The problem at a point, with multipliers of zero."""
+    problem.variables()[0].value = np.array(point, float)
+    for constraint in problem.constraints:
+        constraint.dual_variables[0].value = np.zeros(constraint.shape)
+    return problem
+
+
+@pytest.mark.parametrize("shift", [0, 1e6, 1e9, 1e12])
+@pytest.mark.parametrize("signs", [False, True])
+@pytest.mark.parametrize("step", [0, 0.5, 1])
+def test_no_point_of_an_infeasible_problem_passes_however_far_out(shift, signs, step):
+    v = cp.Variable(2)
+    constraints = [v[0] - v[1] >= 1, v[0] - v[1] <= 0] + [v >= 0] * signs
+    assert "primal" in failures(at(cp.Problem(cp.Minimize(0), constraints), shift + step, shift))
+
+
+@pytest.mark.parametrize("shift", [0, 1e6, 1e9])
+@pytest.mark.parametrize(
+    "constraint",
+    [
+        lambda u: u[0] - u[1] >= 1,
+        lambda u: u[0] - u[1] == 1,
+        lambda u: u[0] >= 1,
+        lambda u: cp.norm(u - 2) <= 1,
+        lambda u: cp.exp(1 - u[0]) <= 1,
+        lambda u: cp.diag(u) >> np.eye(2),
+    ],
+)
+def test_a_far_origin_excuses_no_violation(shift, constraint):
+    v = cp.Variable(2)
+    u = v - shift
+    alone = cp.Problem(cp.Minimize(0), [constraint(u)])
+    assert "primal" in failures(at(alone, shift, shift))
+    # Bounds at the origin hide the data's centre, but the violation still pays.
+    paying = cp.Problem(cp.Minimize(cp.norm1(u)), [constraint(u), v >= 0])
+    assert "primal" in failures(at(paying, shift, shift))
+
+
+def test_rounding_far_from_the_origin_is_no_violation():
+    v = cp.Variable(2)
+    problem = cp.Problem(cp.Minimize(0), [v[0] - v[1] == 0.1])
+    assert failures(at(problem, 1e12 + 0.1, 1e12)) == set()

@@ -1,0 +1,94 @@
+"""Bounds on a conic program's minimum that rest on weak duality, and on no solver's tolerance.
+
+Each starts from a solver's answer, restores its feasibility to rounding, and evaluates it. One
+allowance remains: a sum that cancels to the rounding of its own terms counts as zero.
+"""
+
+import math
+
+import numpy as np
+import scipy.sparse as sp
+
+from advsvm.duality.optimum import Optimum, Search
+from advsvm.duality.restore import CANCELS, interior, restore
+from advsvm.reformulate.cones import Cone
+
+LEAST_ROOM = 1e-12  # how far inside its cone a point of unit size starts, so that it can move
+
+
+def lower_bound(search: Search, optimum: Optimum, lenient: bool = False) -> float:
+    """The value of a feasible point of the dual, or ``-inf`` if none is near the solver's.
+
+    With ``lenient``, a slope also counts as zero if it is a rounding error beside the slope that
+    would change the objective by its own size over the optimum's reach.
+    """
+    program, G, h = search.program, search.scaling.G, search.scaling.h
+    rows, z = optimum.rows, optimum.z
+    cones, size = program.feasible.cones, np.abs(optimum.y).max() or 1.0
+    start = optimum.y + LEAST_ROOM * size * interior(cones, len(h))
+    other_terms = lenient * optimum.scale / optimum.reach
+    A = sp.csr_array((rows @ G).T)
+    y = restore(A, program.cost, cones, start, np.full(len(h), size), other_terms)
+    if y is None:
+        return -math.inf
+    # With no slope left, the Lagrangian is the same everywhere. It is least rounded at z.
+    lagrangian = program.cost @ z + program.offset - y @ (rows @ (G @ z + h))
+    terms = np.abs(y) @ _terms(search, rows, z) + _objective_terms(search, z)
+    return float(lagrangian - 2 * CANCELS * terms)  # for the slope that is left, and for the sum
+
+
+def feasible_point(
+    search: Search, optimum: Optimum, held: np.ndarray | None = None, lenient: bool = False
+) -> np.ndarray | None:
+    """A point near the solver's that meets every constraint to rounding, or None.
+
+    The leading entries are kept at ``held``. With ``lenient``, a violation also counts as zero
+    if it is a rounding error beside the constraint's change over the optimum's reach.
+    """
+    held = np.zeros(0) if held is None else held
+    cones, G, h = search.program.feasible.cones, search.scaling.G, search.scaling.h
+    z = np.r_[held, optimum.z[len(held) :]]
+    rows = search.scaling.rows(z, optimum.reach)
+    mapped = sp.csr_array(rows @ G)
+    constant = rows @ (G[:, : len(held)] @ held + h)
+
+    # The unknowns are the slacks, written as points of the dual cones, and the rest of z.
+    m, n = len(h), len(z) - len(held)
+    to_slacks, from_slacks = _dual_to_primal(cones, m)
+    room = max(LEAST_ROOM, 2 * optimum.residual) * interior(cones, m)
+    start = np.r_[from_slacks @ (rows @ (G @ z + h)) + room, z[len(held) :]]
+    A = sp.hstack([to_slacks, -mapped[:, len(held) :]], format="csr")
+    free = Cone("zero", m + np.arange(n)[:, None])
+    units = np.r_[np.ones(m), optimum.reach[len(held) :]]
+    other_terms = _terms(search, rows, np.r_[held, np.zeros(n)]) + lenient
+    found = restore(A, constant, (*cones, free), start, units, other_terms)
+    return None if found is None else np.r_[held, found[m:]]
+
+
+def value_at(search: Search, z: np.ndarray) -> float:
+    """The objective at ``z``, rounded up."""
+    value = search.program.cost @ z + search.program.offset
+    return float(value + CANCELS * _objective_terms(search, z))
+
+
+def _terms(search: Search, rows: sp.csr_array, z: np.ndarray) -> np.ndarray:
+    return abs(rows) @ (abs(search.scaling.G) @ np.abs(z) + np.abs(search.scaling.h))
+
+
+def _objective_terms(search: Search, z: np.ndarray) -> float:
+    return np.abs(search.program.cost) @ np.abs(z) + abs(search.program.offset)
+
+
+def _dual_to_primal(cones: tuple[Cone, ...], size: int) -> tuple[sp.csr_array, sp.csr_array]:
+    """A linear map from the dual cones onto the cones, and one back."""
+    source, factor = np.arange(size), np.ones(size)
+    for cone in cones:
+        if cone.kind == "zero":
+            factor[cone.rows] = 0
+        elif cone.kind == "exp":
+            source[cone.rows], factor[cone.rows] = cone.rows[:, [1, 0, 2]], [-1, -1, np.e]
+        elif cone.kind == "pow":
+            factor[cone.rows] = [1 / cone.alpha, 1 / (1 - cone.alpha), 1]
+    inverse = np.divide(1, factor, out=np.zeros(size), where=factor != 0)
+    target = np.arange(size)
+    return sp.csr_array((factor, (target, source))), sp.csr_array((inverse, (source, target)))
