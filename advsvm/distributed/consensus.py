@@ -38,11 +38,17 @@ class Consensus(Report):
     rounds : int
         How many times the prices were offered.
     converged : bool
-        Whether the sites agree, and ``value`` is within ``tol`` of the dual value.
+        Whether the sites agree, and ``value`` is within ``tol`` of the dual value that the sites'
+        solvers report. It says why the rounds stopped; the proof is ``lower`` and ``upper``.
     lower : float
-        The sum of the sites' dual values, or ``-inf`` if a site is unbounded at its prices.
+        A bound on the pooled minimum by weak duality. Each site exhibits a feasible point of the
+        dual of its own problem at its prices, and the values are summed. It is ``-inf`` if a site
+        finds none, as when it is unbounded there. It rests on CVXPY's conic form of each site, and
+        on taking a slope that cancels to the rounding of its terms for zero, but on no solver's
+        status or tolerance.
     upper : float
-        ``value`` if every site accepts ``theta``, else ``inf``.
+        The sum of the objectives at a point that meets every site's constraints to rounding:
+        ``theta``, or one within a solver's error of it. It is ``inf`` if none was found.
     history : ndarray of shape (rounds, *shape)
         The ``theta`` of each round.
     """
@@ -132,10 +138,12 @@ def consensus(
     coordinator = Coordinator(list(builders), ask)
     rounds = METHODS[method](coordinator, math.prod(shape))
     verdict, last, history = _negotiate(coordinator, rounds, max_rounds, tol, verbose)
+    lower = coordinator.lower_bound(verdict.theta, last.prices)
+    upper = coordinator.upper_bound(verdict.theta)
     if not verdict.converged:
         warnings.warn(
             f"The sites reached no consensus in {max_rounds} rounds. The pooled optimum lies "
-            f"between {verdict.lower:.9g} and {verdict.upper:.9g}. Raise max_rounds or tol.",
+            f"between {lower:.9g} and {upper:.9g}. Raise max_rounds or tol.",
             UncertifiedWarning,
             stacklevel=2,
         )
@@ -145,8 +153,8 @@ def consensus(
         multipliers=last.prices.reshape(-1, *shape),
         rounds=len(history),
         converged=verdict.converged,
-        lower=verdict.lower,
-        upper=verdict.upper,
+        lower=lower,
+        upper=upper,
         history=np.reshape(history, (-1, *shape)),
     )
 

@@ -3,16 +3,15 @@
 import io
 import itertools
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cloudpickle
 import cvxpy as cp
 
-from advsvm.distributed.site import Answer, Question, Site
+from advsvm.distributed.proof import Claim
+from advsvm.distributed.site import Answer, Ask, Question, Site
 from advsvm.errors import SolveError, SpecError, needs_extra
-
-Ask = Callable[[list[Question]], list[Answer]]
 
 
 def here(builders: dict[str, Any], shape: tuple[int, ...]) -> Ask:
@@ -48,7 +47,7 @@ class OnWorkers:
         self.turn = itertools.count()
         self.homes = {name: self._place(name) for name in builders}
 
-    def __call__(self, questions: list[Question]) -> list[Answer]:
+    def __call__(self, questions: Sequence[Question | Claim]) -> list[Answer]:
         asked = dict(zip(self.homes, questions))
         futures = {name: self._submit(name, question) for name, question in asked.items()}
         while True:
@@ -78,7 +77,7 @@ class OnWorkers:
         key = f"site-{uuid.uuid4().hex}"
         return worker, self.client.submit(_open, name, recipe, self.shape, key=key, workers=worker)
 
-    def _submit(self, name: str, question: Question) -> Any:
+    def _submit(self, name: str, question: Question | Claim) -> Any:
         worker, site = self.homes[name]
         return self.client.submit(Site.answer, site, question, workers=worker, pure=False)
 

@@ -1,16 +1,18 @@
 """The coordinator's questions to all sites, in the units of the problem."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cvxpy as cp
 import numpy as np
 
-from advsvm.distributed.site import Answer, Question
+from advsvm.distributed.proof import LowerBound, UpperBound
+from advsvm.distributed.site import Answer, Ask, Question
 from advsvm.errors import SolveError
 
 TINY = 1e-12  # an objective below this is taken for zero
+MAX_OFFERS = 4  # common points that are tried for the upper bound
 _GAVE_UP = (
     "could not be solved at the prices offered. Check that the pooled problem is feasible and "
     "bounded, and bring its numbers closer to 1."
@@ -50,7 +52,7 @@ class Coordinator:
     Below, ``prices`` has one row for each site, and ``f`` is a site's objective.
     """
 
-    def __init__(self, names: Sequence[str], ask: Callable[[list[Question]], list[Answer]]) -> None:
+    def __init__(self, names: Sequence[str], ask: Ask) -> None:
         self.names, self.ask = names, ask
         self.scale = 1.0  # what an error in the pooled objective is relative to
         self._largest, self._answered = 0.0, False
@@ -82,7 +84,10 @@ class Coordinator:
     def dual_value(
         self, centre: np.ndarray, prices: np.ndarray, penalty: np.ndarray, pull: float = 0.0
     ) -> float:
-        """The sum of the sites' minima, for prices that sum to zero; ``-inf`` if one has none."""
+        """The sum of the minima that the sites' solvers report; ``-inf`` if one has none.
+
+        For prices that sum to zero, it estimates ``lower_bound``.
+        """
         total = 0.0
         for price, answer in zip(prices, self.priced(centre, prices, penalty, pull)):
             if answer.theta is None or answer.status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
@@ -90,6 +95,24 @@ class Coordinator:
             step = answer.theta - centre
             total += answer.value + price @ step + pull / 2 * penalty @ step**2
         return total if math.isfinite(total) else -math.inf
+
+    def lower_bound(self, centre: np.ndarray, prices: np.ndarray) -> float:
+        """A proved bound on the pooled minimum from below, for prices that sum to zero."""
+        answers = self.ask([LowerBound(centre, price) for price in prices])
+        return math.fsum(answer.value for answer in answers)
+
+    def upper_bound(self, theta: np.ndarray) -> float:
+        """A proved bound from above: the pooled objective at a point that every site accepts.
+
+        A site that excludes ``theta`` by a solver's error names a nearby point to try instead.
+        """
+        for _ in range(MAX_OFFERS):
+            answers = self.ask([UpperBound(theta)] * len(self.names))
+            offers = [answer.theta for answer in answers if answer.theta is not None]
+            if not offers:
+                return math.fsum(answer.value for answer in answers)
+            theta = offers[0]
+        return math.inf
 
     def values_at(self, theta: np.ndarray) -> np.ndarray:
         """Each site's objective at ``theta``, or ``inf`` where its constraints exclude it."""

@@ -1,7 +1,7 @@
 """One site's own problem: built once where the site runs, then solved again for each question."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,11 +10,13 @@ import cvxpy as cp
 import numpy as np
 
 from advsvm.distributed.blocks import ONE_AT_A_TIME
+from advsvm.distributed.proof import Claim, Prover
 from advsvm.errors import SolveError, SpecError
 from advsvm.reformulate.solver import solve
 
 # At its default thresholds, Clarabel calls feasible problems with large numbers infeasible.
 _SLOW_TO_DESPAIR: dict[str, Any] = {"tol_infeas_abs": 1e-14, "tol_infeas_rel": 1e-14}
+PROVED = "proved"  # the status of the answer to a claim
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,17 @@ class Question:
 
 @dataclass(frozen=True)
 class Answer:
-    """All that leaves a site: the solver's status, the minimiser ``θ`` and ``f(θ)``."""
+    """All that leaves a site: the solver's status, the minimiser ``θ`` and ``f(θ)``.
+
+    The answer to a claim holds the bound as its ``value``.
+    """
 
     status: str
     theta: np.ndarray | None = None
     value: float = math.nan
+
+
+Ask = Callable[[Sequence[Question | Claim]], list[Answer]]  # one for each site
 
 
 class Site:
@@ -42,33 +50,45 @@ class Site:
 
     def __init__(self, name: str, build: Callable, shape: tuple[int, ...]) -> None:
         self.name, self.build, self.shape = name, build, shape
+        self._prover: Prover | None = None
 
     def __reduce__(self) -> tuple:
         # Unpickled CVXPY variables collide with new ones, so only the recipe is ever stored.
         return Site, (self.name, self.build, self.shape)
 
-    def answer(self, question: Question) -> Answer:
-        """Solve the site's problem with the question's numbers."""
+    def answer(self, question: Question | Claim) -> Answer:
+        """Solve the site's problem with the question's numbers, or prove a bound."""
         with ONE_AT_A_TIME:
-            problem, parameters, theta, objective = self.program
-            for name, parameter in parameters.items():
-                parameter.value = getattr(question, name)
+            problem, _, theta, objective = self.program
             try:
-                status = solve(problem, accuracy=1e-10, **_SLOW_TO_DESPAIR)
-                if status not in cp.settings.SOLUTION_PRESENT:
-                    return Answer(status)
-                if status == cp.OPTIMAL_INACCURATE and all(
-                    np.max(constraint.violation()) <= 1e-9 for constraint in problem.constraints
-                ):
-                    status = cp.OPTIMAL  # feasible, so its value is one that the site can have
-                point = np.array(theta.value, dtype=float).ravel()
-                return Answer(status, point, np.asarray(objective.value, dtype=float).item())
+                if self._prover is None:  # before any solve: CVXPY's compiler reads values
+                    self._prover = Prover(theta, objective, problem.constraints[:-1])
+                if isinstance(question, Question):
+                    return self._solve(question)
+                return Answer(PROVED, *self._prover.prove(question))
             except Exception as error:
                 raise SolveError(f"{self.name} raised {error!r} while being solved.") from error
 
+    def _solve(self, question: Question) -> Answer:
+        problem, parameters, theta, objective = self.program
+        for name, parameter in parameters.items():
+            parameter.value = getattr(question, name)
+        status = solve(problem, accuracy=1e-10, **_SLOW_TO_DESPAIR)
+        if status not in cp.settings.SOLUTION_PRESENT:
+            return Answer(status)
+        if status == cp.OPTIMAL_INACCURATE and all(
+            np.max(constraint.violation()) <= 1e-9 for constraint in problem.constraints
+        ):
+            status = cp.OPTIMAL  # feasible, so its value is one that the site can have
+        point = np.array(theta.value, dtype=float).ravel()
+        return Answer(status, point, np.asarray(objective.value, dtype=float).item())
+
     @cached_property
     def program(self) -> tuple[cp.Problem, dict[str, cp.Parameter], cp.Variable, cp.Expression]:
-        """The problem that answers every question, its parameters, ``θ`` and ``f``."""
+        """The problem that answers every question, its parameters, ``θ`` and ``f``.
+
+        All its constraints but the last are the site's own.
+        """
         theta = cp.Variable(self.shape, name="theta")
         objective, constraints = self._declare(theta)
         u = cp.Variable(theta.size)

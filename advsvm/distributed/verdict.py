@@ -15,19 +15,20 @@ FAR = 1e12  # a theta beyond this has run away
 
 @dataclass(frozen=True)
 class Verdict:
-    """The best point of a round, the bounds on the optimum, and whether they close."""
+    """The best point of a round, its value, and whether the dual value comes close to that.
+
+    This is the rule for stopping. It takes the sites' solves on trust, so it holds no bound.
+    """
 
     theta: np.ndarray
     value: float
-    lower: float
-    upper: float
     converged: bool
 
 
 def weigh(sites: Coordinator, now: Round, tol: float) -> Verdict:
     """Ask the sites for their values at one common point, and for their dual values."""
     theta, values = _common_point(sites, now)
-    upper, refused = float(values.sum()), np.isinf(values)
+    refused = np.isinf(values)
     # A site that excludes theta by a hair counts at its own proposal, plus the price of the hair.
     hairs = (now.points - theta)[refused]
     fees = now.prices[refused] * hairs
@@ -36,10 +37,10 @@ def weigh(sites: Coordinator, now: Round, tol: float) -> Verdict:
     agreed = np.abs(hairs).max(initial=0) <= tol * _extent(now)
     if not agreed:
         _refuse_disagreement(sites, now, tol)
-    lower = sites.dual_value(theta, now.prices, now.penalty)
-    floor = lower if math.isfinite(lower) else _local_floor(sites, now, theta, allowed)
+    dual = sites.dual_value(theta, now.prices, now.penalty)
+    floor = dual if math.isfinite(dual) else _local_floor(sites, now, theta, allowed)
     closed = abs(value - floor) + np.abs(fees).sum() <= allowed
-    return Verdict(theta, value, lower, upper, bool(agreed and closed))
+    return Verdict(theta, value, bool(agreed and closed))
 
 
 def refuse_runaway(now: Round) -> None:

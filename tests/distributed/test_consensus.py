@@ -7,6 +7,7 @@ from scipy.optimize import linprog
 
 import advsvm as adv
 from advsvm.distributed.site import Site
+from advsvm.reformulate.conic import ConicSet
 
 
 def records(n_sites=2, columns=1.0, response=1.0):
@@ -194,3 +195,57 @@ def test_a_faint_coordinate_is_not_taken_for_settled_where_no_dual_value_is_fini
     (first, ball), (second, _) = (site(theta) for site in sites(np.ones(3)))
     pooled = cp.Problem(cp.Minimize(first + second), ball).solve(cp.CLARABEL)
     assert adv.consensus(sites(np.array([1e-6, 1e3, 1e2])), 3).value == pytest.approx(pooled, 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::advsvm.UncertifiedWarning")
+@pytest.mark.parametrize("slope", [1e-5, 1e-8, 1e-11])
+@pytest.mark.parametrize("rounds", [20, 150])
+def test_a_barely_unbounded_problem_has_no_lower_bound(slope, rounds):
+    sites = [lambda t: (cp.abs(t), []), lambda t: (-(1 + slope) * t, [])]
+    try:
+        result = adv.consensus(sites, (), max_rounds=rounds)
+    except adv.SolveError as error:
+        assert "unbounded" in str(error)
+    else:
+        assert result.lower == -math.inf
+        assert result.upper >= abs(result.theta) - (1 + slope) * result.theta
+
+
+@pytest.mark.filterwarnings("ignore::advsvm.UncertifiedWarning")
+def test_a_barely_infeasible_problem_has_no_upper_bound():
+    sites = [lambda t: (cp.square(t), [t >= 1 + 1e-11]), lambda t: (cp.square(t), [t <= 1])]
+    assert adv.consensus(sites, (), max_rounds=40).upper == math.inf
+
+
+EXACT = {
+    "squares": ([lambda t: (cp.square(t - 1), []), lambda t: (cp.square(t - 5), [])], 8),
+    "a bound": ([lambda t: (cp.square(t - 1), []), lambda t: (cp.square(t - 5), [t <= 2])], 10),
+    "an equality": ([lambda t: (cp.square(t), []), lambda t: (cp.square(t), [4 * t == 2])], 0.5),
+    "kinks": ([lambda t: (cp.abs(t - 1), [t <= 9, t >= -9]), lambda t: (2 * cp.abs(t), [])], 1),
+    "exponentials": ([lambda t: (cp.exp(t - 1), []), lambda t: (cp.exp(1 - t), [])], 2),
+    "far": ([lambda t: (cp.square(t - 1e6), []), lambda t: (cp.square(t - 1e6 - 2), [])], 2),
+    "unused": ([lambda t: (cp.square(t - 1) + 1, []), lambda t: (3, [cp.abs(t) <= 4])], 4),
+}
+
+
+@pytest.mark.filterwarnings("ignore::advsvm.UncertifiedWarning")
+@pytest.mark.parametrize("name", EXACT)
+def test_the_bounds_hold_the_optimum_with_no_tolerance(name):
+    sites, value = EXACT[name]
+    early, result = adv.consensus(sites, (), max_rounds=2), adv.consensus(sites, ())
+    assert early.lower <= value <= early.upper
+    assert result.converged
+    assert value * (1 - 2e-6) <= result.lower <= value <= result.upper <= value * (1 + 2e-6)
+
+
+def test_a_solver_that_lies_yields_no_false_bound(monkeypatch):
+    honest, rng = ConicSet.maximise, np.random.default_rng(0)
+
+    def lying(*arguments, **options):
+        answer = honest(*arguments, **options)
+        return answer and tuple(a + 0.01 * rng.normal(size=a.shape) for a in answer)
+
+    monkeypatch.setattr(ConicSet, "maximise", lying)
+    for sites, value in EXACT.values():
+        result = adv.consensus(sites, ())
+        assert result.lower <= value <= result.upper
