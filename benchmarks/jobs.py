@@ -7,11 +7,12 @@ import tempfile
 import warnings
 from typing import NamedTuple
 
+import cvxpy as cp
 import numpy as np
 from sklearn.svm import LinearSVC
 
 import advsvm as adv
-from benchmarks import datasets, peers
+from benchmarks import classical, datasets, peers
 from benchmarks.harness import ONE_THREAD
 
 
@@ -83,6 +84,30 @@ def worst_case(rows, kind, sigma, form):
     warnings.simplefilter("ignore")
     work(10)
     return work, lambda r: {**_bounds(r.certificate), "head": float(np.mean(r.values[:500]))}
+
+
+def classical_svc(name, directory, kernel, C):
+    """``ClassicalSVC.fit`` on one of the data sets of ``classical``."""
+    X, y = classical.rows(name, directory)
+    warnings.simplefilter("ignore")
+    adv.ClassicalSVC(C, kernel).fit(X[:200], y[:200])  # loads what a first fit loads
+    return lambda: adv.ClassicalSVC(C, kernel).fit(X, y), lambda m: _bounds(m.certificate_)
+
+
+SINGLE_CALLS = {
+    "Scarf": lambda: adv.worst_case(lambda z: cp.pos(z - 12), adv.MeanSquare(16), 10),
+    "Scarf, z >= 0": lambda: adv.worst_case(
+        lambda z: cp.pos(z - 12), adv.MeanSquare(16) & adv.Box(0, np.inf), 10
+    ),
+    "Cantelli": lambda: adv.worst_case(adv.probability(lambda z: [z >= 2]), adv.MeanSquare(1), 0),
+}
+
+
+def single_call(name):
+    """One small ``worst_case``, whose time is nearly all overhead."""
+    warnings.simplefilter("ignore")
+    SINGLE_CALLS[name]()
+    return SINGLE_CALLS[name], lambda result: _bounds(result.certificate)
 
 
 def fresh_python(setup, statement, **environment):
