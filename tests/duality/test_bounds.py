@@ -53,7 +53,7 @@ def test_check_dual_does_not_take_a_far_infeasible_problem_for_solved(shift):
     assert not adv.check_dual(primal, cp.Problem(cp.Maximize(s), [s <= 1])).ok
 
 
-def test_a_problem_with_no_strictly_feasible_point_still_passes():
+def test_a_linear_problem_with_no_strictly_feasible_point_still_passes():
     v, s = cp.Variable(2), cp.Variable()
     primal = cp.Problem(
         cp.Minimize(cp.sum(v)), [v[0] - v[1] >= 1, v[0] - v[1] <= 1, v >= np.ones(2)]
