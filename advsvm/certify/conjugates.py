@@ -66,7 +66,12 @@ def _sum_of_squares(node: Node, t: Array, s: Array) -> tuple[Array, Array]:
 def _huber(node: Node, t: Array, s: Array) -> tuple[Array, Array]:
     """As for a square, but the slope is at most ``2Mt``."""
     steepest = (Interval(t) * (2 * node.data)).low
-    s = np.clip(s, -steepest, steepest)
+    return _square(t, np.clip(s, -steepest, steepest))
+
+
+def _square(t: Array, s: Array) -> tuple[Array, Array]:
+    """``t u² >= s u - s² / 4t``."""
+    s = np.where(t > 0, s, 0)
     return s, Interval.rounded(s * (s / np.where(t > 0, 4 * t, 1)), 2).high
 
 
@@ -77,6 +82,8 @@ def _power(node: Node, t: Array, s: Array) -> tuple[Array, Array]:
     ``p < 0`` the function falls, and so does the negative of one with ``0 < p < 1``.
     """
     p = node.data
+    if p == 2:
+        return _square(t, s)
     rises = p > 1
     s = np.where(rises & (t > 0), s, 0 if node.even else np.minimum(s, 0))
     base = np.abs(s if node.even or not rises else np.maximum(s, 0)) / (abs(p) * t)

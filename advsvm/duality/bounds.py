@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from advsvm.duality.optimum import Optimum, Search
 from advsvm.duality.restore import CANCELS, interior, restore
-from advsvm.reformulate.cones import Cone
+from advsvm.spec.cones import Cone
 
 LEAST_ROOM = 1e-12  # how far inside its cone a point of unit size starts, so that it can move
 

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
-from advsvm.reformulate.cones import Cone, unpack
+from advsvm.spec.cones import Cone, unpack
 
 # An equation holds to rounding if its error is at most this share of the sum of its terms' sizes.
 CANCELS = 16 * np.finfo(float).eps

@@ -178,6 +178,8 @@ def _function_interval(node: Node, args: list[Interval]) -> Interval:
     u = args[0]
     if node.op == "abs":
         return abs(u)
+    if node.op == "power" and node.data == 2:
+        return _shaped(u * u, node)
     if node.op == "max":
         return _shaped(u.max(axis=-1), node)
     if node.op == "sum_squares":

@@ -14,7 +14,7 @@ from scipy.optimize import brentq
 
 import advsvm as adv
 from advsvm import Adversary, E
-from advsvm.spec.losses import half_spaces
+from advsvm.spec.losses import misclassification
 
 forms = pytest.mark.parametrize("form", ["auto", "cone", "lmi"])
 B = Adversary(lambda z, x: [E(z) == x, E(cp.square(z - x)) == 3])
@@ -257,8 +257,10 @@ def test_square_shapes_hide_no_transpose(form):
 @pytest.mark.parametrize("adversary", [adv.MeanSquare(0.25), adv.MeanSquare(0.25) & adv.Box(-9, 9)])
 def test_half_spaces_give_cantellis_bound(adversary):
     X = np.array([[1.0, 0, 0], [0.5, 5, 0], [-1, 0, 0]])
-    assert adv.worst_case(half_spaces([[-1, 0, 0]], 0), adversary, X[0]).value == pytest.approx(0.2)
-    result = adv.worst_case(half_spaces([[1, 0, 0], [-1, 0, 0]], 0, [0, 0, 0]), adversary, X)
+    below = adv.probability(lambda z: [z[0] <= 0])
+    assert adv.worst_case(below, adversary, X[0]).value == pytest.approx(0.2)
+    wrong = misclassification(np.array([[1.0, 0, 0], [-1, 0, 0]]), np.zeros(2), np.zeros(3, int))
+    result = adv.worst_case(wrong, adversary, X)
     assert result.values == pytest.approx([0.2, 0.5, 1], abs=1e-6)
 
 
@@ -278,7 +280,7 @@ def test_threads_and_a_new_process_agree_with_serial():
 
 
 def test_distributions_beyond_the_memory_budget_are_made_on_demand(monkeypatch):
-    monkeypatch.setattr("advsvm.certify.worst_case._KEPT", 0)
+    monkeypatch.setattr("advsvm.solvers.evaluation.KEPT", 0)
     rng = np.random.default_rng(0)
     X, W, y = rng.normal(size=(3000, 40)), rng.normal(size=(4, 40)), rng.integers(4, size=3000)
     result = adv.worst_case(adv.multiclass_hinge(W, y), adv.MeanSquare(0.5), X)

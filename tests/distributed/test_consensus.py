@@ -7,7 +7,7 @@ from scipy.optimize import linprog
 
 import advsvm as adv
 from advsvm.distributed.site import Site
-from advsvm.reformulate.conic import ConicSet
+from advsvm.duality import optimum
 
 
 def records(n_sites=2, columns=1.0, response=1.0):
@@ -239,13 +239,13 @@ def test_the_bounds_hold_the_optimum_with_no_tolerance(name):
 
 
 def test_a_solver_that_lies_yields_no_false_bound(monkeypatch):
-    honest, rng = ConicSet.maximise, np.random.default_rng(0)
+    honest, rng = optimum.maximise, np.random.default_rng(0)
 
     def lying(*arguments, **options):
         answer = honest(*arguments, **options)
         return answer and tuple(a + 0.01 * rng.normal(size=a.shape) for a in answer)
 
-    monkeypatch.setattr(ConicSet, "maximise", lying)
+    monkeypatch.setattr(optimum, "maximise", lying)
     for sites, value in EXACT.values():
         result = adv.consensus(sites, ())
         assert result.lower <= value <= result.upper

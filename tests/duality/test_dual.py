@@ -115,7 +115,7 @@ def test_check_dual_does_not_believe_the_solver(monkeypatch):
     def lazy(self, cost, **options):
         return np.zeros(len(cost)), np.zeros(len(self.h))
 
-    monkeypatch.setattr("advsvm.reformulate.conic.ConicSet.maximise", lazy)
+    monkeypatch.setattr("advsvm.duality.optimum.maximise", lazy)
     x = cp.Variable()
     pair = (cp.Problem(sense(x), [x >= -1, x <= 1]) for sense in (cp.Minimize, cp.Maximize))
     certificate = adv.check_dual(*pair)

@@ -89,7 +89,7 @@ class Span(Rule):
         budgets = np.column_stack(
             [np.broadcast_to(t.bound.reshape(len(t.bound), -1)[:, 0], len(X)) for t in found]
         )
-        constraints = symbolic(lambda z, _, data: _respell(found, z, data), (rank,), budgets)
+        constraints = symbolic(lambda z, x, data: _respell(found, z - x, data), (rank,), budgets)
         smaller = Problem(
             constraints,
             small,
