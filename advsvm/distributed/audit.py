@@ -9,10 +9,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from advsvm.certify.certificate import Certificate, judge, warn_unless_ok
+from advsvm.certify.families.comparison import disagreement
 from advsvm.certify.worst_case import checked, quiet_worst_case
 from advsvm.display import Report
 from advsvm.distributed.blocks import ONE_AT_A_TIME, Block
-from advsvm.distributed.budget import Finding, share_budget
+from advsvm.distributed.budget import Finding, share_budget, weighted_mean
 from advsvm.distributed.sample import Census
 from advsvm.errors import AdvsvmError, SpecError
 from advsvm.spec.adversary import Adversary
@@ -55,20 +56,24 @@ def audit_blocks(
     sizes = np.array([tally.rows for tally in census.tallies])
     shares, starts = sizes / sizes.sum(), (sizes.cumsum() - sizes).tolist()
     (ball,) = workers.collect(partial(_pooled, adversary), blocks[:1])
+    doubts = [] if ball is None else workers.collect(partial(_doubt, adversary, ball), blocks)
     held: list = []
 
     def examine(adversaries: list[Adversary]) -> list[Finding]:
         held[:] = workers.map(partial(_examine, make_loss, options), adversaries, blocks, starts)
         return workers.collect(_finding, held)
 
-    if ball is None or ball.sigma == 0:
+    if ball is None or ball.sigma == 0:  # the blocks share nothing
         found = examine([adversary] * len(blocks))
-        upper = shares @ [f.bounds.upper for f in found]
+        upper = weighted_mean(shares, [f.bounds.upper for f in found]).high
     else:
         found, upper = share_budget(examine, ball, shares, tol)
-    lower, scale = shares @ [(f.bounds.lower, f.scale) for f in found]
+    lower = weighted_mean(shares, [f.bounds.lower for f in found]).low
+    scale = shares @ [f.scale for f in found]
     faults = [(start, f.bounds.reason) for start, f in zip(starts, found) if not f.bounds.ok]
     hint = "In the chunk that starts at row {}: {}".format(*faults[0]) if faults else None
+    if any(doubts):
+        lower, upper, hint = -np.inf, np.inf, next(filter(None, doubts))
     residual = max(f.bounds.residual for f in found)
     certificate = judge(lower, upper, residual, tol=tol, scale=scale, hint=hint)
     warn_unless_ok(certificate, stacklevel=4)
@@ -85,12 +90,17 @@ def _pooled(adversary: Adversary, block: Block) -> Family | None:
         if not any(c.pooled for c in trace(adversary, (d,), block.row_data)):
             return None
         ball = recognise(adversary, d, block.row_data)
-    if ball is None:
+    if ball is None or ball.kind != "wasserstein":
         raise SpecError(
             f"{adversary!r} pools a moment over all the rows, and on a Dask array only a plain "
             "Wasserstein ball may do that. Use Wasserstein alone, or audit on X.compute()."
         )
     return ball
+
+
+def _doubt(adversary: Adversary, ball: Family, block: Block) -> str | None:
+    with ONE_AT_A_TIME:
+        return disagreement(adversary, ball, block.X, block.row_data)
 
 
 def _examine(

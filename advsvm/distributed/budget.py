@@ -13,6 +13,7 @@ from scipy.optimize import linprog
 
 from advsvm.certify.certificate import Certificate
 from advsvm.spec.family import Family
+from advsvm.spec.interval import EPS, Interval
 from advsvm.spec.presets import Wasserstein
 
 MAX_ROUNDS = 30
@@ -29,6 +30,12 @@ class Finding:
     price: float
 
 
+def weighted_mean(shares: np.ndarray, values: list[float] | np.ndarray) -> Interval:
+    """The mean of the blocks' values. The shares were rounded once."""
+    rounding = (len(shares) + 1) * EPS * (shares @ np.abs(values))
+    return Interval(shares @ values, rounding if np.isfinite(rounding) else 0.0)
+
+
 def share_budget(
     examine: Callable[[list], list[Finding]], ball: Family, shares: np.ndarray, tol: float
 ) -> tuple[list[Finding], float]:
@@ -38,7 +45,8 @@ def share_budget(
         """``radii`` are multiples of the ball's. Also returns each line's height and slope."""
         found = examine([Wasserstein(float(r * ball.sigma), ball.p) for r in radii])
         uppers, slopes = np.array([(f.bounds.upper, f.price * ball.sigma) for f in found]).T
-        return found, uppers - slopes * radii, slopes
+        heights = uppers - slopes * radii + 4 * EPS * (np.abs(uppers) + np.abs(slopes) * radii)
+        return found, heights, slopes
 
     radii = least = np.ones(len(shares))
     plain = at(0 * radii)[1]
@@ -80,4 +88,7 @@ def _best_split(
         weights = np.maximum(-best.ineqlin.marginals[:-1].reshape(rounds, n), 1e-300)
     # Any mixture of a block's lines lies above it, so the bound does not trust the solver.
     height, slope = (np.average(part, 0, weights) for part in (heights, slopes))
-    return radii / max(shares @ radii, 1.0), float(shares @ height + max(slope.max(), 0.0))
+    rounding = 2 * (rounds + 2) * EPS * (np.abs(heights).max() + np.abs(slopes).max())
+    upper = weighted_mean(shares, height).high + max(slope.max(), 0.0) + rounding
+    spent = weighted_mean(shares, radii).high * (1 + 2 * EPS)
+    return radii / max(spent, 1.0), float(upper)

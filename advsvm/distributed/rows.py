@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from advsvm.certify.families.rows import Sums, combine
 from advsvm.distributed.blocks import Workers, size_of
-from advsvm.trainers.rows import Chunk, Sums, combine
+from advsvm.trainers.rows import Chunk
 
 MEMORY_SHARE = 1 / 16  # of a thread's memory for one bundle, which is copied while it is spilled
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from advsvm.certify.families.comparison import disagreement
 from advsvm.distributed.blocks import ONE_AT_A_TIME, Block, Workers, read_blocks, size_of
 from advsvm.distributed.rows import Bundle, DaskRows, bundle, footprint
 from advsvm.errors import SpecError
@@ -49,8 +50,8 @@ class DaskSample:
         self.size = float(max(census.totals @ factors, census.counts[present].sum()))
         self.per_row: Adversary | None = None  # set when sigma varies over the rows
 
-    def rows(self) -> DaskRows:
-        """The rows as a dedicated solver takes them."""
+    def rows(self, family: Family | None = None) -> DaskRows:
+        """The rows as a dedicated solver takes them. Each block finds its own ``sigma``."""
         census, K = self.census, len(self.classes)
         encode = partial(_encode, census.labels, self.factors, self.classes, self.per_row)
         sizes = [footprint(tally.size, tally.rows, K) for tally in census.tallies]
@@ -88,6 +89,11 @@ class DaskSample:
             )
         self.per_row = adversary if varies else None
         return replace(first, sigma=float(first.sigma[0]))
+
+    def disagreement(self, adversary: Adversary, family: Family) -> str | None:
+        """Why the constraints as written may not be that family on some block, or None."""
+        compare = partial(_disagreement, adversary, family, self.per_row)
+        return next(filter(None, self.census.workers.collect(compare, self.census.blocks)), None)
 
 
 @dataclass(frozen=True)
@@ -132,6 +138,21 @@ def _family(adversary: Adversary, block: Block) -> Family | None:
     return found and replace(found, sigma=(np.min(found.sigma), np.max(found.sigma)))
 
 
+def _own_sigma(per_row: Adversary | None, block: Block) -> np.ndarray | None:
+    """Each row's ``sigma``, if that varies."""
+    found = None if per_row is None else _recognise(per_row, block)
+    return None if found is None else np.broadcast_to(found.sigma, block.weights.shape)
+
+
+def _disagreement(
+    adversary: Adversary, family: Family, per_row: Adversary | None, block: Block
+) -> str | None:
+    sigma = _own_sigma(per_row, block)
+    family = family if sigma is None else replace(family, sigma=sigma)
+    with ONE_AT_A_TIME:
+        return disagreement(adversary, family, block.X, block.row_data)
+
+
 def _encode(
     labels: np.ndarray,
     factors: np.ndarray,
@@ -139,9 +160,7 @@ def _encode(
     per_row: Adversary | None,
     block: Block,
 ) -> Bundle:
-    X, weights, sigma = block.X, _weights(labels, factors, block), None
-    if per_row is not None and (found := _recognise(per_row, block)):
-        sigma = np.broadcast_to(found.sigma, weights.shape)
+    X, weights, sigma = block.X, _weights(labels, factors, block), _own_sigma(per_row, block)
     kept = slice(None) if weights.all() else np.flatnonzero(weights)
     y, sigma = np.searchsorted(classes, block.y[kept]), None if sigma is None else sigma[kept]
     return bundle(MemoryRows(X[kept], y, len(classes), weights[kept], sigma).chunks, len(classes))

@@ -1,4 +1,4 @@
-"""The classical SVM on arrays: its two quadratic programs, its intercept and its bounds.
+"""The classical SVM on arrays: its two quadratic programs, its intercept and its objectives.
 
 Throughout, ``y`` is in {-1, +1}, ``C`` has one entry per row, and ``scores`` holds ``φ(xᵢ)·θ`` for
 ``θ = Σ αᵢ yᵢ φ(xᵢ)``.
@@ -70,7 +70,10 @@ def best_intercept(scores: np.ndarray, y: np.ndarray, C: np.ndarray) -> float:
 
 
 class Solution(NamedTuple):
-    """Multipliers, the model they give, and the two objectives there."""
+    """Multipliers, the model they give, and estimates of the two objectives there.
+
+    The estimates steer the polishing. The bounds of a certificate come from the checker.
+    """
 
     alpha: np.ndarray
     intercept: float
@@ -78,7 +81,6 @@ class Solution(NamedTuple):
     squared_norm: float  # of θ
     lower: float
     upper: float
-    residual: float  # of Σ αᵢ yᵢ = 0, relative
 
 
 def evaluate(alpha: np.ndarray, scores: np.ndarray, y: np.ndarray, C: np.ndarray) -> Solution:
@@ -87,5 +89,5 @@ def evaluate(alpha: np.ndarray, scores: np.ndarray, y: np.ndarray, C: np.ndarray
     margins = y * (scores + intercept)
     squared_norm = max(float((alpha * y) @ scores), 0.0)
     upper = float(C @ np.maximum(1 - margins, 0)) + squared_norm / 2
-    lower, residual = alpha.sum() - squared_norm / 2, abs(alpha @ y) / (alpha.sum() or 1)
-    return Solution(alpha, intercept, margins, squared_norm, lower, upper, residual)
+    lower = alpha.sum() - squared_norm / 2
+    return Solution(alpha, intercept, margins, squared_norm, lower, upper)

@@ -2,7 +2,7 @@
 
 import warnings
 from copy import copy
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -10,9 +10,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from advsvm.certify.certificate import warn_unless_ok
+from advsvm.certify.families.candidate import Classifier
 from advsvm.distributed.blocks import is_dask
 from advsvm.distributed.predict import accuracy, by_block
 from advsvm.estimators.chunked import read_chunked
+from advsvm.estimators.embedding import Embedding
 from advsvm.estimators.fair_training import solve_fairly
 from advsvm.estimators.fairness import group_rates, read_groups
 from advsvm.estimators.inputs import (
@@ -76,8 +78,6 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
                 rates = None if groups is None else group_rates(self.fairness, names, sample)
             self.classes_ = sample.classes
             model = self._fit(sample, rates)
-            if rates is not None:
-                self.fairness_gap_ = rates.gap(self._scores(sample.X)[:, 0] > 0)
             self._warn(model)
         return self
 
@@ -125,11 +125,21 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
 
     def _fit(self, sample: Sample, rates: Rates | None) -> Model:
         self.adversary_, self.sigma_ = resolve_sigma(self.adversary, sample)
-        model = self._train(sample, rates)
-        self.coef_ = reported(model.W)
-        return model
+        return self._train(sample, sample, rates, None)
 
-    def _train(self, sample: Sample, rates: Rates | None) -> Model:
+    def _keep(self, model: Classifier, embedding: Embedding | None) -> None:
+        self.coef_, self.intercept_ = model.coef, model.intercept
+
+    def _train(
+        self, given: Sample, sample: Sample, rates: Rates | None, embedding: Embedding | None
+    ) -> Model:
+        """``sample`` holds the ``given`` rows, or with a kernel their coordinates."""
+
+        def gap_of(model: Classifier) -> float:
+            self._keep(model, embedding)
+            self.fairness_gap_ = cast(Rates, rates).gap(self._scores(given.X)[:, 0] > 0)
+            return self.fairness_gap_
+
         task = Task(
             sample=sample,
             adversary=self.adversary_,
@@ -142,14 +152,16 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             max_iter=self.max_iter,
             start=getattr(self, "_start", None) if self.warm_start else None,
             watched=bool(self.verbose),
+            embedding=embedding,
         )
         with Progress(type(self).__name__, self.verbose) as progress:
             if rates is None:
                 model = solve(task, progress)
             else:
-                model = solve_fairly(task, self.fairness, rates, progress)
-        self.intercept_, self.certificate_ = reported(model.intercept), model.certificate
-        self.form_, self.n_iter_ = model.form, model.n_iter
+                model = solve_fairly(task, self.fairness, rates, progress, gap_of)
+            progress.settle(model.certificate)
+        self._keep(model.stored, embedding)
+        self.certificate_, self.form_, self.n_iter_ = model.certificate, model.form, model.n_iter
         self.history_ = np.array(progress.bounds)
         self._start = model.state if self.warm_start else None
         return model
@@ -180,8 +192,3 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             )
         if message:
             warnings.warn(message, UserWarning, _CALLER - 1)
-
-
-def reported(values: np.ndarray) -> np.ndarray:
-    """Values by class as scikit-learn gives them: for two classes, their difference."""
-    return values[1:] - values[:1] if len(values) == 2 else values

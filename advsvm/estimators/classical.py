@@ -9,9 +9,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from advsvm.certify.budget import TRAINER_SHARE
 from advsvm.certify.certificate import Certificate, judge, warn_unless_ok
 from advsvm.duality.polish import polish
-from advsvm.duality.svm import Solution, SVMPrograms, programs, solve_program
+from advsvm.duality.svm import SVMPrograms, programs, solve_program
 from advsvm.errors import SpecError
 from advsvm.estimators.inputs import (
     check_choice,
@@ -22,6 +23,8 @@ from advsvm.estimators.inputs import (
 )
 from advsvm.estimators.kernel_rows import KernelRows
 from advsvm.estimators.kernels import gram_blocks, resolve_kernel
+from advsvm.estimators.machines import Machine, checked_machine
+from advsvm.spec.interval import EPS
 
 
 class ClassicalSVC(ClassifierMixin, BaseEstimator):
@@ -92,15 +95,15 @@ class ClassicalSVC(ClassifierMixin, BaseEstimator):
             else:
                 coef = np.zeros((len(self.classes_) - 1, len(labels)))
                 self.n_iter_ = np.zeros(comb(len(self.classes_), 2), int)
-            solutions = []
+            machines = []
             for i, j in combinations(range(len(self.classes_)), 2):
                 index = np.flatnonzero((labels == i) | (labels == j))
                 signs = np.where(labels[index] == i, 1.0, -1.0)
                 place = np.where(signs > 0, j - 1, i), index  # libsvm's layout
-                solutions.append(self._solve(rows.take(index), signs, C[index], coef[place]))
-                coef[place] = signs * solutions[-1].alpha
-            self._store(rows, labels, coef, solutions)
-            self.certificate_ = _certificate(solutions, self.tol, covers)
+                machines.append(self._solve(rows.take(index), signs, C[index], coef[place]))
+                coef[place] = machines[-1].dual_coef
+            self._store(rows, labels, coef, machines)
+            self.certificate_ = _certificate(machines, self.tol, covers)
             self.fit_status_ = int(not self.certificate_.ok)
             warn_unless_ok(self.certificate_)
         return self
@@ -138,12 +141,13 @@ class ClassicalSVC(ClassifierMixin, BaseEstimator):
         self._kernel_ = resolve_kernel(self, X, weights / weights.sum())
         return KernelRows.read(self._kernel_, X, index), labels, self.C * weights[index]
 
-    def _solve(self, rows: KernelRows, y: np.ndarray, C: np.ndarray, coef: Any) -> Solution:
+    def _solve(self, rows: KernelRows, y: np.ndarray, C: np.ndarray, coef: Any) -> Machine:
         alpha = y * coef if self.form == "auto" else solve_program(self.form, rows.features(), y, C)
         exact = len(self.classes_) <= 5  # for more pairs, the extra round would be felt
-        return polish(alpha, y, C, rows.block, rows.product, self.tol, exact)
+        solution = polish(alpha, y, C, rows.block, rows.product, TRAINER_SHARE * self.tol, exact)
+        return checked_machine(rows, y, C, solution, self.tol)
 
-    def _store(self, rows: KernelRows, labels: Any, coef: Any, solutions: list[Solution]) -> None:
+    def _store(self, rows: KernelRows, labels: Any, coef: Any, machines: list[Machine]) -> None:
         binary = len(self.classes_) == 2
         sign = -1 if binary else 1  # SVC's two-class scores favour the second class
         support = np.flatnonzero(coef.any(axis=0))
@@ -153,12 +157,11 @@ class ClassicalSVC(ClassifierMixin, BaseEstimator):
         self.support_vectors_ = np.empty((0, 0)) if precomputed else rows.given[self.support_]
         self.n_support_ = np.bincount(labels[support], minlength=len(self.classes_))
         self.dual_coef_ = sign * coef[:, support]
-        self.intercept_ = sign * np.array([solution.intercept for solution in solutions])
+        self.intercept_ = sign * np.array([machine.intercept for machine in machines])
         if self.kernel == "linear":
-            self.coef_ = self._by_pair(rows.X[support].T).T
-            self.intercept_ -= self.coef_ @ rows.centre
+            self.coef_ = sign * np.array([machine.coef for machine in machines])
         with np.errstate(divide="ignore"):
-            margins = 1 / np.sqrt([solution.squared_norm for solution in solutions])
+            margins = 1 / np.sqrt([machine.squared_norm for machine in machines])
         self.margin_ = float(margins[0]) if binary else margins
 
     def _pair_scores(self, X: Any) -> np.ndarray:
@@ -237,12 +240,13 @@ def svm_programs(
     return programs(features, 2.0 * labels - 1, costs)
 
 
-def _certificate(solutions: list[Solution], tol: float, covers: str | None) -> Certificate:
+def _certificate(machines: list[Machine], tol: float, covers: str | None) -> Certificate:
     """Add up the pairs' bounds. Each pair must be certified on its own."""
     hint = "A smaller C, or standardised features, make the problem easier."
-    each = [
-        judge(s.lower, s.upper, s.residual, tol=tol, scale=s.upper, hint=hint) for s in solutions
-    ]
+    pairs = [machine.bounds for machine in machines]
+    each = [judge(b.lower, b.upper, 0.0, tol=tol, scale=b.upper, hint=hint) for b in pairs]
     reason = next((c.reason for c in each if not c.ok), None)
-    lower, upper = sum(c.lower for c in each), sum(c.upper for c in each)
-    return Certificate(lower, upper, max(c.residual for c in each), not reason, reason, covers)
+    rounding = (len(pairs) - 1) * EPS  # no term is negative
+    lower = sum(b.lower for b in pairs) * (1 - rounding)
+    upper = sum(b.upper for b in pairs) * (1 + rounding)
+    return Certificate(lower, upper, 0.0, not reason, reason, covers)

@@ -6,6 +6,7 @@ when fairness costs nothing; otherwise the certificate is not ``ok``, and bracke
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,47 +14,46 @@ import numpy as np
 from scipy import sparse
 
 from advsvm.certify.certificate import judge
+from advsvm.certify.families.candidate import Classifier
 from advsvm.errors import SpecError
 from advsvm.estimators.binary import BinaryObjective
 from advsvm.estimators.fair_search import FairSearch
 from advsvm.estimators.fairness import Criterion
 from advsvm.estimators.kernels import dense
 from advsvm.estimators.rates import Rates
-from advsvm.estimators.training import FAST, Model, Task, solve
+from advsvm.estimators.training import FAST, Centred, Model, Referee, Task, solve
+from advsvm.spec.family import Family
+from advsvm.spec.interval import EPS
 from advsvm.trainers.design import shifted
 from advsvm.trainers.train import Callback
 
 _ROUGH = 1e-3  # enough for a start and a lower bound, unless the bounds may meet
 
 
-def solve_fairly(task: Task, fairness: Criterion, rates: Rates, progress: Callback) -> Model:
-    """Search for the best model under the criterion."""
-    X, centre = _centred(task.sample.X, task.fit_intercept)
-    model = _solve(replace(task, sample=replace(task.sample, X=X)), fairness, rates, progress)
-    return replace(model, intercept=model.intercept - model.W @ centre)
-
-
-def _centred(X: Any, movable: bool) -> tuple[Any, np.ndarray]:
-    """The rows less the columns' medians, dense or sparse as suits their values, and the medians.
-
-    The local optimum that is found then depends on neither the origin nor the container. And
-    one-hot columns that were standardised are sparse again, which speeds up the search.
-    """
-    n, d = X.shape
-    centre, busy = np.zeros(d), np.flatnonzero((X != 0).sum(axis=0) >= n / 2)
-    if movable:
-        centre[busy] = np.median(dense(X.T[busy]), axis=1, overwrite_input=True)
-        X = shifted(X, centre)
-    return sparse.csr_array(X) if (X != 0).sum() < n * d / 5 else dense(X), centre
-
-
-def _solve(task: Task, fairness: Criterion, rates: Rates, progress: Callback) -> Model:
-    search = _search(task, fairness, rates)
+def solve_fairly(
+    task: Task,
+    fairness: Criterion,
+    rates: Rates,
+    progress: Callback,
+    gap_of: Callable[[Classifier], float],
+) -> Model:
+    """Search for the best model under the criterion. ``gap_of`` measures a model's predictions."""
+    if task.family is None:
+        raise SpecError(
+            f"{fairness!r} needs an adversary with a dedicated solver ({FAST}), and "
+            f"{task.adversary!r} is not one."
+        )
+    centred = _centred(task.sample.X, task.fit_intercept)
+    search, referee = (
+        _search(task, task.family, centred, fairness, rates),
+        Referee(task, task.family),
+    )
 
     def unconstrained(task: Task) -> tuple[Model, np.ndarray, float]:
         # Its upper bounds belong to models that may be unfair, so only the lower ones are shown.
-        model = solve(task, lambda i, lower, _: progress(i, lower, search.value))
+        model = solve(task, lambda i, lower, _: progress(i, lower, search.value), referee, centred)
         w, intercept = model.W[1] - model.W[0], model.intercept[1] - model.intercept[0]
+        intercept += w @ centred.centre
         search.offer(w, intercept)
         return model, w, intercept
 
@@ -66,32 +66,47 @@ def _solve(task: Task, fairness: Criterion, rates: Rates, progress: Callback) ->
         lower, n_iter = max(lower, model.certificate.lower), n_iter + model.n_iter
     progress(n_iter, lower, search.value)
 
-    hint = model.certificate.reason or (
+    W = np.outer([-0.5, 0.5], search.w)
+    intercepts = np.array([-0.5, 0.5]) * (search.intercept - search.w @ centred.centre)
+    stored = task.store(W, intercepts)
+    hint = referee.doubt or model.certificate.reason
+    hint = hint or (
         "Fairness makes the problem non-convex, so this model is the best that a local search "
         "found. The fair optimum lies between the bounds."
     )
+    upper, gap = referee.bounds(stored)[1], gap_of(stored)
+    if fairness.strength:  # each of the two rates is a ratio of sums over the rows
+        upper = (upper + fairness.strength * (gap + 2 * len(rates.cell) * EPS)) * (1 + 2 * EPS)
+    elif fairness.max_gap is not None and gap > fairness.max_gap:
+        upper, hint = np.inf, "The model's predictions exceed max_gap, so it bounds nothing."
     residual, covers = model.certificate.residual, _covers(fairness)
-    return replace(
-        model,
-        W=np.outer([-0.5, 0.5], search.w),
-        intercept=np.array([-0.5, 0.5]) * search.intercept,
-        certificate=judge(lower, search.value, residual, tol=task.tol, hint=hint, covers=covers),
-        n_iter=n_iter,
-        solved=model.certificate.ok,
-    )
+    certificate = judge(lower, upper, residual, tol=task.tol, hint=hint, covers=covers)
+    solved = model.certificate.ok
+    return Model(W, intercepts, stored, certificate, model.form, n_iter, model.state, solved)
 
 
-def _search(task: Task, fairness: Criterion, rates: Rates) -> FairSearch:
-    if task.family is None:
-        raise SpecError(
-            f"{fairness!r} needs an adversary with a dedicated solver ({FAST}), and "
-            f"{task.adversary!r} is not one."
-        )
+def _centred(X: Any, movable: bool) -> Centred:
+    """The rows less the columns' medians, dense or sparse as suits their values.
+
+    The local optimum that is found then depends on neither the origin nor the container. And
+    one-hot columns that were standardised are sparse again, which speeds up the search.
+    """
+    n, d = X.shape
+    centre, busy = np.zeros(d), np.flatnonzero((X != 0).sum(axis=0) >= n / 2)
+    if movable:
+        centre[busy] = np.median(dense(X.T[busy]), axis=1, overwrite_input=True)
+        X = shifted(X, centre)
+    return Centred(sparse.csr_array(X) if (X != 0).sum() < n * d / 5 else dense(X), centre)
+
+
+def _search(
+    task: Task, family: Family, centred: Centred, fairness: Criterion, rates: Rates
+) -> FairSearch:
     sample = task.sample
-    objective = BinaryObjective(task.family, task.loss, 2.0 * sample.y - 1, sample.weights)
+    objective = BinaryObjective(family, task.loss, 2.0 * sample.y - 1, sample.weights)
     max_gap = math.inf if fairness.max_gap is None else fairness.max_gap
     strength = fairness.strength or 0.0
-    return FairSearch(sample.X, objective, rates, max_gap, strength, task.fit_intercept)
+    return FairSearch(centred.X, objective, rates, max_gap, strength, task.fit_intercept)
 
 
 def _covers(fairness: Criterion) -> str:

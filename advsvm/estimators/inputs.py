@@ -12,6 +12,7 @@ from scipy import sparse
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
+from advsvm.certify.families.comparison import disagreement
 from advsvm.errors import SpecError
 from advsvm.estimators.merging import distinct_rows
 from advsvm.spec.adversary import Adversary
@@ -37,13 +38,18 @@ class Sample:
     groups: np.ndarray | None
     embedded: bool = False  # X holds arbitrary coordinates in a kernel's feature space
 
-    def rows(self) -> Rows:
-        """The rows as a dedicated solver takes them."""
-        return MemoryRows(self.X, self.y, len(self.classes), self.weights)
+    def rows(self, family: Family | None = None) -> Rows:
+        """The rows as a dedicated solver takes them, with the family's ``sigma`` if it varies."""
+        sigma = family.sigma if family is not None and np.ndim(family.sigma) else None
+        return MemoryRows(self.X, self.y, len(self.classes), self.weights, sigma)
 
     def family(self, adversary: Adversary) -> Family | None:
         """What the adversary amounts to on these rows, if it has a dedicated solver."""
         return recognise(adversary, self.X.shape[1], self.row_data, self.X)
+
+    def disagreement(self, adversary: Adversary, family: Family) -> str | None:
+        """Why the constraints as written may not be that family, or None."""
+        return disagreement(adversary, family, self.X, self.row_data)
 
     def shares(self) -> np.ndarray:
         """Each class's share of the weight."""

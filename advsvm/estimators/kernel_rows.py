@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
 
-from advsvm.estimators.kernels import factor, gram_blocks, training_gram
+from advsvm.certify.families.kernel_matrix import BLOCK_COLUMNS, KernelMatrix
+from advsvm.estimators.kernels import factor, finite, formula_matrix, gram_blocks, training_gram
 
 _VERIFIED_ROWS = 1000  # up to here, checking that a kernel matrix is semidefinite is cheap
 
@@ -31,13 +33,30 @@ class KernelRows:
     @classmethod
     def read(cls, kernel: dict[str, Any], given: Any, index: np.ndarray) -> "KernelRows":
         name, centre = kernel["kernel"], np.zeros(given.shape[1])
-        X = sparse.csr_array(given[index]) if sparse.issparse(given) else given[index]
+        X = _rows(given, index)
         if name == "precomputed" or callable(name):
-            return cls(None, given, index, training_gram(kernel, X, index, given.shape[0]), centre)
+            K = training_gram(kernel, X, index, given.shape[0])[0]
+            return cls(None, given, index, K, centre)
         if name in ("linear", "rbf") and not sparse.issparse(X):
             centre = X.mean(axis=0)
             X -= centre
         return cls(kernel, given, index, X, centre)
+
+    @property
+    def linear(self) -> bool:
+        return self.kernel is not None and self.kernel["kernel"] == "linear"
+
+    @cached_property
+    def originals(self) -> Any:
+        """The rows as they were given, which is how the checker reads them."""
+        return _rows(self.given, self.index)
+
+    @cached_property
+    def matrix(self) -> KernelMatrix:
+        """The checker's kernel matrix."""
+        if self.kernel is None:
+            return KernelMatrix.given(self.X)
+        return formula_matrix(self.kernel, self.originals)
 
     def take(self, rows: np.ndarray) -> "KernelRows":
         """Some of the rows, given in increasing order."""
@@ -56,12 +75,14 @@ class KernelRows:
         """The kernel matrix times ``v``, at a cost that grows with the nonzeros of ``v``."""
         if self.kernel is None:
             return self.X @ v
-        if self.kernel["kernel"] == "linear":
+        if self.linear:
             return self.X @ (self.X.T @ v)
-        used = np.flatnonzero(v)
-        if not len(used):
-            return v
-        return np.concatenate([K @ v[used] for K in gram_blocks(self.kernel, self.X, self.X[used])])
+        used, total = np.flatnonzero(v), np.zeros(len(v))
+        with np.errstate(all="ignore"):
+            for start in range(0, len(used), BLOCK_COLUMNS):
+                index = used[start : start + BLOCK_COLUMNS]
+                total += v[index] @ self.matrix.columns(index)
+        return finite(total)
 
     def features(self) -> Any:
         """Coordinates of the rows in feature space."""
@@ -69,7 +90,7 @@ class KernelRows:
             return factor(self.X)[0]
         if self.kernel["kernel"] == "linear":
             return self.X
-        return factor(training_gram(self.kernel, self.X, self.index, len(self.index)))[0]
+        return factor(training_gram(self.kernel, self.X, self.index, len(self.index))[0])[0]
 
     def assumption(self) -> str | None:
         """Refuse a kernel that is not semidefinite, or say that it was too large to check."""
@@ -102,3 +123,7 @@ class KernelRows:
         coef = np.zeros((len(found), len(labels)))
         coef[:, model.support_] = -found if len(found) == 1 else found
         return coef, model.n_iter_
+
+
+def _rows(X: Any, index: np.ndarray) -> Any:
+    return sparse.csr_array(X[index]) if sparse.issparse(X) else X[index]

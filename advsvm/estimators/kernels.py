@@ -11,6 +11,7 @@ from scipy import sparse
 from scipy.linalg.lapack import dpstrf
 from sklearn.utils.extmath import row_norms
 
+from advsvm.certify.families.kernel_matrix import KernelMatrix, polynomial_entries, rbf_entries
 from advsvm.errors import SpecError
 from advsvm.estimators.inputs import check_choice, check_count, check_number, column_moments
 
@@ -58,20 +59,30 @@ def gram(kernel: dict[str, Any], X: Any, Z: Any) -> np.ndarray:
         if not (sparse.issparse(X) or sparse.issparse(Z)):
             centre = Z.mean(axis=0)  # distances come from inner products, which cancel far from 0
             X, Z = X - centre, Z - centre
-        K = dense(X @ (2 * kernel["gamma"] * Z.T))
-        K -= kernel["gamma"] * row_norms(X, squared=True)[:, None]
-        K -= kernel["gamma"] * row_norms(Z, squared=True)
-        np.exp(np.minimum(K, 0, out=K), out=K)
+        squares = (kernel["gamma"] * row_norms(rows, squared=True) for rows in (X, Z))
+        K = rbf_entries(dense(X @ (2 * kernel["gamma"] * Z.T)), *squares)
     elif name == "linear":
         K = dense(X @ Z.T)
     else:
-        base = dense(X @ (kernel["gamma"] * Z.T)) + kernel["coef0"]
-        K = base.copy()
-        for _ in range(kernel["degree"] - 1):  # ten times as fast as a power
-            K *= base
-    if not np.isfinite(K).all():
+        products = dense(X @ (kernel["gamma"] * Z.T))
+        K = polynomial_entries(products, kernel["degree"], kernel["coef0"])
+    return finite(K)
+
+
+def finite(values: np.ndarray) -> np.ndarray:
+    """Refuse values of a kernel that are not numbers."""
+    if not np.isfinite(values).all():
         raise SpecError("The kernel gave NaN or infinity. Scale the features, or lower gamma.")
-    return K
+    return values
+
+
+def formula_matrix(kernel: dict[str, Any], X: Any) -> KernelMatrix:
+    """The checker's matrix of a kernel that has a formula, on the rows ``X``."""
+    if kernel["kernel"] == "rbf":
+        return KernelMatrix.rbf(X, kernel["gamma"])
+    if kernel["kernel"] == "linear":
+        return KernelMatrix.polynomial(X, 1.0, 1, 0.0)
+    return KernelMatrix.polynomial(X, kernel["gamma"], kernel["degree"], kernel["coef0"])
 
 
 def gram_blocks(kernel: dict[str, Any], X: Any, Z: Any) -> Iterator[np.ndarray]:
@@ -80,28 +91,41 @@ def gram_blocks(kernel: dict[str, Any], X: Any, Z: Any) -> Iterator[np.ndarray]:
     return (gram(kernel, X[start : start + step], Z) for start in range(0, X.shape[0], step))
 
 
-def training_gram(kernel: dict[str, Any], X: Any, index: np.ndarray, n_given: int) -> np.ndarray:
-    """The kernel matrix of ``X``, the rows at ``index`` among the ``n_given`` that were passed."""
+def training_gram(
+    kernel: dict[str, Any], X: Any, index: np.ndarray, n_given: int
+) -> tuple[np.ndarray, KernelMatrix]:
+    """The kernel matrix of ``X``, the rows at ``index`` among the ``n_given`` that were passed.
+
+    It comes as an array, and with bounds on its errors.
+    """
     if len(index) > MAX_ROWS:
         raise SpecError(
             f"A kernel needs a matrix with an entry for each pair of rows, and {len(index):,} rows "
             f"are more than the limit of {MAX_ROWS:,}. Put sklearn.kernel_approximation.Nystroem "
             'in a Pipeline, before this estimator with kernel="linear".'
         )
-    if kernel["kernel"] != "precomputed":
-        return gram(kernel, X, X)
-    if X.shape[1] != n_given:
+    if callable(kernel["kernel"]):
+        K = gram(kernel, X, X)
+    elif kernel["kernel"] != "precomputed":
+        matrix = formula_matrix(kernel, X)
+        with np.errstate(all="ignore"):
+            K = finite(matrix.whole())
+        return K, matrix.stored(K)
+    elif X.shape[1] == n_given:
+        K = dense(X[:, index])
+    else:
         raise SpecError(
             f"A precomputed kernel must be a square matrix, but X has shape {n_given, X.shape[1]}."
         )
-    return dense(X[:, index])
+    return K, KernelMatrix.given(K)
 
 
 def factor(K: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return features ``F`` of shape ``(n, rank)`` with ``F @ F.T == K``, and their ``basis``.
+    """Return features ``F`` of shape ``(n, rank)`` with ``F @ F.T ≈ K``, and their ``basis``.
 
     ``basis`` lists the rows that span all others, and ``F[basis]`` is lower triangular. This is
-    Cholesky's factorisation with pivoting: it stops when only rounding is left of ``K``.
+    Cholesky's factorisation with pivoting: it stops when only rounding is left of ``K``'s largest
+    entries. What it drops may matter, and the checker counts it.
     """
     triangle, pivots, rank, _ = dpstrf(K, lower=True)
     F = np.zeros((len(K), max(rank, 1)))

@@ -4,13 +4,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.linalg import solve_triangular
 from sklearn.utils import Tags
 
+from advsvm.certify.families.candidate import Classifier
 from advsvm.errors import SpecError
-from advsvm.estimators.base import RobustClassifier, reported
+from advsvm.estimators.base import RobustClassifier
+from advsvm.estimators.embedding import Embedding
 from advsvm.estimators.inputs import Sample, check_choice
-from advsvm.estimators.kernels import dense, factor, gram_blocks, resolve_kernel, training_gram
+from advsvm.estimators.kernels import dense, gram_blocks, resolve_kernel
 from advsvm.estimators.rates import Rates
 from advsvm.estimators.sigma import resolve_sigma
 from advsvm.estimators.training import Model
@@ -70,8 +71,8 @@ class RobustSVC(RobustClassifier):
     certificate_ : Certificate
         ``upper`` is the objective of this model, and ``lower`` bounds that of every model.
     history_ : ndarray of shape (iterations, 2)
-        The lower and the upper bound as training went on. Unless ``verbose``, the lower one is
-        computed only near the end.
+        The lower and the upper bound as training went on, none tighter than ``certificate_``.
+        Unless ``verbose``, the lower one is computed only near the end.
     adversary_ : Adversary
         The adversary that was used, with a number in place of ``"auto"`` or ``"neighbors"``.
     sigma_ : float or None
@@ -144,14 +145,18 @@ class RobustSVC(RobustClassifier):
             return super()._fit(sample, rates)
         self._kernel = resolve_kernel(self, sample.X, sample.weights)
         self._check_rotation(sample)
-        F, basis = factor(training_gram(self._kernel, sample.X, sample.index, sample.n_given))
-        embedded = replace(sample, X=F, embedded=True)
+        embedding = Embedding.of(self._kernel, sample)
+        embedded, basis = replace(sample, X=embedding.space.factor, embedded=True), embedding.basis
         self.adversary_, self.sigma_ = resolve_sigma(self.adversary, embedded)
-        model = self._train(embedded, rates)
-        self.dual_coef_ = solve_triangular(F[basis], reported(model.W).T, lower=True, trans="T").T
         self.support_ = sample.index[basis]
         self.support_vectors_ = sample.X[basis[:0] if self.kernel == "precomputed" else basis]
-        return model
+        return self._train(sample, embedded, rates, embedding)
+
+    def _keep(self, model: Classifier, embedding: Embedding | None) -> None:
+        if embedding is None:
+            super()._keep(model, embedding)
+        else:
+            self.dual_coef_, self.intercept_ = model.coef[:, embedding.basis], model.intercept
 
     def _check_rotation(self, sample: Sample) -> None:
         adversary, _ = resolve_sigma(self.adversary, None)

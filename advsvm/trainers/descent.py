@@ -4,8 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from advsvm.trainers.bounds import forecast, lower_bound
+from advsvm.certify.budget import ROUNDING_SHARE, TRAINER_SHARE
 from advsvm.trainers.objective import Objective, Point, SecondMoment
+from advsvm.trainers.proposer import Proposer
+from advsvm.trainers.replies import forecast, repairs
 from advsvm.trainers.search import line_search
 from advsvm.trainers.smoothing import Smoothing
 from advsvm.trainers.steps import Steps
@@ -23,15 +25,22 @@ class Descent:
 
     Anchored stages are fast, since most rows drop out of their Hessians, but they can crawl when
     the adversary is weak and the classes all but separate. A barrier then takes over.
+
+    ``upper`` is the run's own estimate of the best model's objective. ``lower`` and ``proved``, its
+    upper bound, come from the checker, and the run succeeds only when those two meet.
     """
 
-    def __init__(self, objective: Objective, V: np.ndarray, tol: float, warm: bool) -> None:
+    def __init__(
+        self, objective: Objective, proposer: Proposer, V: np.ndarray, tol: float, warm: bool
+    ) -> None:
+        self.proposer = proposer
         self.objective, self.tol, self.dot = objective, tol, objective.space.dot
         self.steps = Steps(objective, V.shape)
         self.best: Point | None = None
         self.centre: np.ndarray | None = None  # the minimiser under the previous barrier
         self.upper = self.last_gap = objective.constant_model()[1]
-        self.lower = self.residual = 0.0
+        self.lower, self.proved = 0.0, np.inf
+        self.rounding = 0.0  # what the checker last added to the estimate
         self.iteration = self.stage_began = self.stalls = 0
         self.point = objective.evaluate(V)
         self._keep_if_best()
@@ -40,8 +49,8 @@ class Descent:
 
     @property
     def allowed(self) -> float:
-        """The gap that ends the run, with a little to spare for the caller's rounding."""
-        return 0.99 * self.tol * max(1.0, self.upper)
+        """The estimated gap that calls for a check."""
+        return TRAINER_SHARE * self.tol * max(1.0, self.upper) - self.rounding
 
     def run(self, max_iter: int, callback: Callback | None, watched: bool) -> None:
         """Iterate until the bounds meet, ``max_iter`` is reached, or no step helps any more."""
@@ -53,15 +62,28 @@ class Descent:
             last = self.iteration >= max_iter or self.stalls > MAX_STALLS
             target = self.lower if watched else self.upper - self.allowed
             if last or (self.point.worth >= target and self._forecast() >= target):
-                found = lower_bound(self.objective, self.point, self.tol)
-                self.lower, self.residual = max((self.lower, self.residual), found)
-            last |= self.upper - self.lower <= self.allowed
-            if last and self.best is not None:
-                self.upper = self.objective.unsmoothed(self.best)
+                self._raise_lower()
+            if last or self.upper - self.lower <= self.allowed:
+                last |= self._check_model()
             if callback:
-                callback(self.iteration, self.lower, self.upper)
+                callback(self.iteration, self.lower, min(self.upper, self.proved))
             if not last and (self.iteration % PATIENCE == 0 or self.stalls == MAX_STALLS // 2):
                 self._review()
+
+    def _raise_lower(self) -> None:
+        for repair in repairs(self.objective, self.point, self.tol):
+            self.lower = self.proposer.reply(self.objective, self.point, repair)
+            if self.upper - self.lower <= self.allowed:
+                break
+
+    def _check_model(self) -> bool:
+        """Have the best model checked. Tell whether it passes, or fails through rounding alone."""
+        self.proved = self.proposer.model(self.objective, self.best)
+        excess, gap = self.proved - self.upper, self.tol * max(1.0, self.upper)
+        if self.proved - self.lower <= gap or not excess <= ROUNDING_SHARE * gap:
+            return True
+        self.rounding = excess
+        return False
 
     def _keep_if_best(self) -> None:
         if self.point.upper < self.upper - 1e-13:  # rounding must not displace W = 0

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import helmert
 from scipy.special import entr
 
+from advsvm.certify.families.whitening import Whitening
 from advsvm.spec.family import Family
 from advsvm.trainers import passes
 from advsvm.trainers.interior import Covariance, Variance
@@ -27,7 +28,7 @@ class Point:
     gradient: np.ndarray
     value: float
     upper: float
-    """No less than the true objective."""
+    """The true objective, or a little more. Its rounding is not counted."""
     worth: float
     """The reply's expected linearised loss at the zero model: a lower bound, were it balanced."""
     pull: float
@@ -48,6 +49,8 @@ class Objective:
 
     sees_common = False
     """Whether adding one vector to every class's weights changes the objective."""
+    frozen: np.ndarray | None = None
+    """Columns along which there is no noise, if there is some along others."""
 
     def __init__(self, rows: Rows, space: Space, frame: passes.Frame, log: bool) -> None:
         self.rows, self.space, self.frame, self.log = rows, space, frame, log
@@ -98,10 +101,6 @@ class Objective:
             return Log(exact=self.smoothing.barrier > 0)
         return (Barrier if self.smoothing.barrier else Hinge)(self.smoothing)
 
-    def unsmoothed(self, point: Point) -> float:
-        """The true objective at ``point``, from above."""
-        return point.upper
-
     def complete(self, point: Point) -> None:
         """Add what does not come from the rows to the point's values."""
 
@@ -109,9 +108,13 @@ class Objective:
         """The whole gradient, against the reply that ``sums`` describes."""
         return sums["gradient"]
 
-    def budget(self, point: Point, sums: Sums, error: np.ndarray) -> tuple[float, np.ndarray]:
+    def budget(self, point: Point, error: np.ndarray) -> tuple[float, np.ndarray]:
         """The share of its budget the adversary needs to cancel ``error`` too, and what remains."""
         return 1.0, error
+
+    def guide(self, point: Point) -> np.ndarray | None:
+        """How the adversary moves the rows, as the checker's `Reply` describes it."""
+        return None
 
     def add_hessian(self, point: Point, H: np.ndarray) -> None:
         """Add the adversary's curvature to ``H``, of shape ``(k, d + 1, k, d + 1)``."""
@@ -154,8 +157,13 @@ class FirstMoment(Objective):
         gradient[:, :-1] += self.penalty.gradient(point.term)
         return gradient
 
-    def budget(self, point: Point, sums: Sums, error: np.ndarray) -> tuple[float, np.ndarray]:
+    def budget(self, point: Point, error: np.ndarray) -> tuple[float, np.ndarray]:
         return self.penalty.budget(point.term, error)
+
+    def guide(self, point: Point) -> np.ndarray | None:
+        if self.sees_common or len(point.V) == 1:
+            return None
+        return self.frame.sigma * point.term.lam[:, None] * point.term.norms.z
 
     def add_hessian(self, point: Point, H: np.ndarray) -> None:
         self.penalty.add_hessian(point.term, H)
@@ -180,20 +188,13 @@ class SecondMoment(Objective):
         self.piecewise, self.metric = False, metric
         self.largest = max(space.facts["max_sigma"], frame.sigma)
         if metric is not None:
-            sizes = np.sqrt(np.where(np.diag(metric) > 0, np.diag(metric), 1.0))
-            values, vectors = np.linalg.eigh(metric / np.outer(sizes, sizes))
-            kept = values > 1e-14 * len(values) * values.max()
-            vectors, roots = vectors[:, kept], np.sqrt(values[kept])
-            self.root = sizes[:, None] * vectors * roots
-            self.unroot = vectors / roots / sizes[:, None]
+            whitening = Whitening.of(metric)
+            self.unroot, self.frozen = whitening.white, whitening.frozen
+            self.root = whitening.root
 
     def barrier_pays(self, iteration: int) -> bool:
         K = self.frame.n_classes
         return K > 2 and iteration >= 40 + self.space.facts["rows"] * K**3 / 3000
-
-    def unsmoothed(self, point: Point) -> float:
-        self.smooth(Smoothing(level=15), point)
-        return min(point.upper, self.evaluate(point.V).upper)
 
     def loss(self, V: np.ndarray) -> Loss:
         if self.smoothing.barrier:
@@ -206,9 +207,9 @@ class SecondMoment(Objective):
         gradient[:, :-1] += moves if self.metric is None else moves @ self.root @ self.root.T
         return gradient
 
-    def budget(self, point: Point, sums: Sums, error: np.ndarray) -> tuple[float, np.ndarray]:
+    def budget(self, point: Point, error: np.ndarray) -> tuple[float, np.ndarray]:
         # The adversary makes the moves that would suit other weights, chosen to cancel the error.
-        M = self._spread(sums)
+        M = self._spread(point.sums)
         common = (M.trace() + 1e-300) / len(M) ** 2 * (len(M) > 1)  # fills the null space of M
         change = np.linalg.pinv(M + common, 1e-14, hermitian=True) @ error
         if self.metric is not None:
@@ -218,8 +219,11 @@ class SecondMoment(Objective):
 
     def stretch(self, point: Point, U: np.ndarray) -> float:
         """The largest share of any row's budget that moves along ``U`` would take."""
-        used = self._distances(self._whiten(point.V[:, :-1]))
-        return np.max(self._distances(U) / (used + 2 * self.smoothing.eps**2 / self.largest))
+        return np.max(self._distances(U) / self.guide(point))
+
+    def guide(self, point: Point) -> np.ndarray:
+        distances = self._distances(self._whiten(point.V[:, :-1]))
+        return distances + 2 * self.smoothing.eps**2 / self.largest
 
     def add_hessian(self, point: Point, H: np.ndarray) -> None:
         M = self._spread(point.sums)
@@ -271,7 +275,10 @@ class MatrixMoment(SecondMoment):
         return self._interior(Covariance, V)
 
     def stretch(self, point: Point, U: np.ndarray) -> float:
-        loss = cast(Covariance, point.query.loss)
-        allowed = np.sqrt(loss.eigenvalues + loss.eps**2 / self.largest)
-        shares = (loss.basis / allowed).T @ U
+        positions = self.guide(point)  # whose columns are orthogonal
+        shares = (positions / np.vecdot(positions.T, positions.T)).T @ U
         return np.linalg.eigvalsh(shares @ shares.T)[-1]
+
+    def guide(self, point: Point) -> np.ndarray:
+        loss = cast(Covariance, point.query.loss)
+        return loss.basis * np.sqrt(loss.eigenvalues + loss.eps**2 / self.largest)

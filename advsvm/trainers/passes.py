@@ -1,12 +1,11 @@
 """What runs on each chunk. Every pass is told all it needs to rebuild the chunk's state."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, cast
 
 import numpy as np
-from scipy.special import entr
 
 from advsvm.trainers.design import Design, column_squares, shifted
 from advsvm.trainers.interior import Covariance
@@ -41,6 +40,20 @@ class Query:
     loss: Loss
     stage: int
     serial: int
+
+
+@dataclass(frozen=True)
+class Repair:
+    """A change to the replies ``p``, in three steps.
+
+    Masses below ``least`` go back to the label ``y``, and so does all but ``keep[y, k]`` of the mass
+    on class ``k``. Then ``p_k`` is multiplied by ``1 + z_k - p·z``, for the scores ``z`` of the
+    model ``tilt``.
+    """
+
+    keep: np.ndarray
+    least: float = 0.0
+    tilt: np.ndarray | None = None
 
 
 def survey(chunk: Chunk, n_classes: int) -> Sums:
@@ -85,21 +98,40 @@ def evaluate(chunk: Chunk, query: Query) -> Sums:
     return {"values": values, "lost": int(lost), **_linearise(chunk, query, block)}
 
 
-def rebalance(chunk: Chunk, query: Query, keep: np.ndarray) -> Sums:
-    """Linearise against the adversary that keeps ``keep[y, k]`` of each row's weight on ``k``."""
-    block, _ = _recall(chunk, query)
-    P, own = block.P * keep[chunk.y], (np.arange(len(chunk.y)), chunk.y)
+def masses(query: Query, repair: Repair, chunk: Chunk) -> np.ndarray:
+    """The replies to the query's model, repaired."""
+    block, design = _recall(chunk, query)
+    P, own = block.P * repair.keep[chunk.y], (np.arange(len(chunk.y)), chunk.y)
     P[own] = 0.0
-    P /= np.maximum(P @ np.ones(len(keep)), 1.0)[:, None]
-    P[own] = np.maximum(1 - P @ np.ones(len(keep)), 0.0)
-    sums = _linearise(chunk, query, Block(block.S, P, block.anchor, block.weights, block.sigma))
-    worth = sums["flows"] if query.loss.margin else block.weights @ entr(P)
-    return {"worth": worth.sum(), **sums}
+    if repair.least:
+        P[repair.least > P] = 0.0
+    P[own] = np.maximum(1 - P @ np.ones(len(repair.keep)), 0.0)
+    if repair.tilt is not None:
+        z = np.zeros_like(P)
+        z[:, -len(repair.tilt) :] = design.scores(repair.tilt) + repair.tilt[:, -1]
+        P += P * (z - np.vecdot(P, z)[:, None])
+    return P
+
+
+def repaired_gradient(chunk: Chunk, query: Query, repair: Repair) -> Sums:
+    """The gradient against the `masses`."""
+    P = masses(query, repair, chunk)
+    return {"gradient": _linearise(chunk, query, replace(chunk.state["block"], P=P))["gradient"]}
+
+
+def tilt_hessian(chunk: Chunk, query: Query, repair: Repair) -> Sums:
+    """How that gradient changes with the tilt. This is the log-loss's `hessian` at the masses."""
+    P = masses(query, repair, chunk)
+    block, design = _recall(chunk, query)
+    return _grams(replace(block, P=P), design, replace(query, loss=Log(exact=True)))
 
 
 def hessian(chunk: Chunk, query: Query) -> Sums:
     """For each pair of classes, the Gram matrix of the rows weighted by their edges."""
-    block, design = _recall(chunk, query)
+    return _grams(*_recall(chunk, query), query)
+
+
+def _grams(block: Block, design: Design, query: Query) -> Sums:
     K, width = query.frame.n_classes, query.V.shape[1]
     grams = np.zeros((K * (K - 1) // 2, width, width))
     for start, part in _parts(block):

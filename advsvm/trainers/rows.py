@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 import scipy.sparse as sp
 
-Sums = dict[str, Any]
+from advsvm.certify.families.rows import Sums, combine
 
 ENTRIES_PER_CHUNK = 2**20
 
@@ -22,6 +22,7 @@ class Chunk:
     sum to one. ``sigma``, if given, replaces the family's. None of them is ever written to.
     ``state`` may be emptied between any two calls, which costs time and nothing else. Its
     entries are replaced and never changed in place, so a shallow copy is a snapshot.
+    ``first`` is the position of the first row, among rows in memory.
     """
 
     X: Any
@@ -29,6 +30,7 @@ class Chunk:
     weights: Any = None
     sigma: Any = None
     state: dict[str, Any] = field(default_factory=dict)
+    first: int = 0
 
     def __post_init__(self) -> None:
         if sp.issparse(self.X):
@@ -61,14 +63,6 @@ class Rows(Protocol):
         """
 
 
-def combine(left: Sums, right: Sums) -> Sums:
-    """Add two results key by key, except that keys that start with ``max_`` take the maximum."""
-    return {
-        key: np.maximum(value, right[key]) if key.startswith("max_") else value + right[key]
-        for key, value in left.items()
-    }
-
-
 class MemoryRows:
     """Rows in memory. The cuts depend on the data alone, so threads never change a sum."""
 
@@ -84,13 +78,9 @@ class MemoryRows:
         # A chunk's results have d or d² entries, and must stay small beside the chunk.
         count = min((whole.X.size + 4 * n * n_classes) // ENTRIES_PER_CHUNK, n // (3 * d + 1))
         cuts = np.linspace(0, n, max(count, 1) + 1).astype(int)
-        parts = (whole.X, whole.y, whole.weights, whole.sigma)
         self.chunks = [whole]
         if count > 1:
-            self.chunks = [
-                Chunk(*(None if part is None else part[start:stop] for part in parts))  # type: ignore[arg-type]
-                for start, stop in zip(cuts, cuts[1:])
-            ]
+            self.chunks = [_cut(whole, start, stop) for start, stop in zip(cuts, cuts[1:])]
 
     def replace(self, **parts: Any) -> "MemoryRows":
         """The same rows with no state, and with another ``X`` or ``sigma`` if given."""
@@ -101,3 +91,9 @@ class MemoryRows:
         """Fold ``function(chunk, *args)`` over the chunks, on the threads of ``pool`` if set."""
         apply = map if self.pool is None else self.pool.map
         return reduce(combine, apply(lambda chunk: function(chunk, *args), self.chunks))
+
+
+def _cut(whole: Chunk, start: int, stop: int) -> Chunk:
+    span = slice(start, stop)
+    sigma = None if whole.sigma is None else whole.sigma[span]
+    return Chunk(whole.X[span], whole.y[span], whole.weights[span], sigma, first=start)

@@ -1,16 +1,19 @@
 """Train against an adversary of a known family, and bound the optimum from both sides."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
 
+from advsvm.certify.families.checker import Checker
 from advsvm.errors import SpecError
 from advsvm.spec.family import Family
 from advsvm.trainers.descent import Callback, Descent
 from advsvm.trainers.design import shifted
 from advsvm.trainers.objective import FirstMoment, MatrixMoment, Objective, SecondMoment
 from advsvm.trainers.passes import Frame
+from advsvm.trainers.proposer import Lift, Proposer, reported
 from advsvm.trainers.rows import MemoryRows, Rows
 from advsvm.trainers.space import Space
 from advsvm.trainers.span import SpanSpace
@@ -24,17 +27,15 @@ State = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Fit:
-    """A model, ``W (K, d)`` and ``intercept (K,)``, and what is proved about it.
+    """A model, ``W (K, d)`` and ``intercept (K,)``, and what the checker said of it.
 
     Its objective is at most ``upper``, and that of every model is at least ``lower``.
-    ``residual`` is the imbalance left in the adversary behind ``lower``.
     """
 
     W: np.ndarray
     intercept: np.ndarray
     lower: float
     upper: float
-    residual: float
     n_iter: int
     notes: State = field(default_factory=dict, repr=False)
     """Multipliers and coordinates, which speed up a run on the same rows."""
@@ -56,33 +57,42 @@ def train(
     start: State | None = None,
     callback: Callback | None = None,
     watched: bool = False,
+    proposer: Proposer | None = None,
 ) -> Fit:
     """Minimise the weighted mean worst-case loss, until the gap is ``tol * max(1, upper)``.
 
     ``callback(iteration, lower, upper)`` follows every step. The lower bound costs a pass over the
-    rows, so it stays at zero until the end is near, unless the run is ``watched``.
+    rows, so it stays at zero until the end is near, unless the run is ``watched``. The upper one is
+    an estimate. ``proposer`` leads to the checker, by default one that reads ``rows`` themselves.
     """
     if loss not in ("hinge", "log"):
         raise SpecError(f"loss must be 'hinge' or 'log', not {loss!r}.")
     if loss == "log" and family.kind not in ("norm", "wasserstein"):
         raise SpecError("The log-loss needs a first-moment adversary: MeanNorm or Wasserstein.")
-    if isinstance(rows, MemoryRows):
+    if isinstance(rows, MemoryRows):  # a run has chunks of its own, for its state
         rows = rows.replace(**{"sigma": family.sigma} if np.ndim(family.sigma) else {})
-    start = start or {}
-    job = _Job(
-        family, loss == "log", fit_intercept, tol, max_iter or MAX_ITER, callback, watched, start
-    )
+    start, log = start or {}, loss == "log"
+    job = _Job(family, log, fit_intercept, tol, max_iter or MAX_ITER, callback, watched, start)
     with threaded(rows):
+        proposer = proposer or Proposer(Checker(rows, family, log, fit_intercept), reported)
         space = Space(rows, fit_intercept)
+        proposer = proposer.through(partial(_unshifted, space.shift))
         V = _first_model(start, rows.n_classes, space)
         if isinstance(rows, MemoryRows) and job.is_wide(rows):
-            fit = job.solve_wide(rows, space, V)
-        elif isinstance(rows, MemoryRows) and family.matrix is None and space.live.mean() < 0.9:
-            fit = job.solve_live(rows, space, V)
-        else:
-            fit = job.solve(rows, space, V)
-    intercept = fit.intercept - fit.W @ space.shift
-    return replace(fit, intercept=intercept - intercept.mean())
+            return job.solve_wide(rows, space, V, proposer)
+        if isinstance(rows, MemoryRows) and family.matrix is None and space.live.mean() < 0.9:
+            return job.solve_live(rows, space, V, proposer)
+        return job.solve(rows, space, V, proposer)
+
+
+def _unshifted(shift: np.ndarray, V: np.ndarray) -> np.ndarray:
+    """The model for rows ``x`` that ``V`` is for rows ``x - shift``."""
+    return np.column_stack([V[:, :-1], V[:, -1] - V[:, :-1] @ shift]) if shift.any() else V
+
+
+def _mapped(weights: Lift, V: np.ndarray) -> np.ndarray:
+    """``V`` with this map applied to its weights."""
+    return np.column_stack([weights(V[:, :-1]), V[:, -1]])
 
 
 def _fits(start: State, key: str, shape: tuple[int, ...]) -> bool:
@@ -123,20 +133,21 @@ class _Job:
             return MatrixMoment(rows, space, frame, family.matrix)
         return SecondMoment(rows, space, frame, family.matrix)
 
-    def solve(self, rows: Rows, space: Space, V: np.ndarray) -> Fit:
+    def solve(self, rows: Rows, space: Space, V: np.ndarray, proposer: Proposer) -> Fit:
+        return self.descend(rows, space, V, proposer)[0]
+
+    def descend(
+        self, rows: Rows, space: Space, V: np.ndarray, proposer: Proposer
+    ) -> tuple[Fit, np.ndarray]:
+        """The fit, and its model in the coordinates of ``space``."""
         objective = self.objective(rows, space)
         self.resume(objective)
-        descent = Descent(objective, V, self.tol, warm=bool(V.any()))
+        descent = Descent(objective, proposer, V, self.tol, warm=bool(V.any()))
         descent.run(self.max_iter, self.callback, self.watched)
-        if descent.best is None:
-            intercept = objective.constant_model()[0]
-            W = np.zeros((len(intercept), V.shape[1] - 1))
-        else:
-            V = descent.best.V
-            V = V if len(V) > 1 else np.vstack([-V, V]) / 2
-            W, intercept = V[:, :-1].copy(), V[:, -1]
-        bounds = float(descent.lower), float(descent.upper), descent.residual
-        return Fit(W, intercept, *bounds, descent.iteration, self.notes(objective))
+        W, intercept = proposer.weights(objective, descent.best)
+        notes = self.notes(objective)
+        fit = Fit(W, intercept, descent.lower, descent.proved, descent.iteration, notes)
+        return fit, np.zeros_like(V) if descent.best is None else descent.best.V
 
     def notes(self, objective: Objective) -> State:
         """The multipliers as the run left them. Those of rows held elsewhere stay there."""
@@ -168,17 +179,21 @@ class _Job:
             return d > 1.5 * n
         return d > 2 * n and d * rows.n_classes > MAX_FACTORED and bool(np.any(self.family.sigma))
 
-    def solve_live(self, rows: MemoryRows, space: Space, V: np.ndarray) -> Fit:
+    def solve_live(self, rows: MemoryRows, space: Space, V: np.ndarray, proposer: Proposer) -> Fit:
         """Solve without the empty columns, whose weights could only help the adversary."""
-        kept = space.live.copy()
+        kept = np.append(space.live, True)
         kept[0] = True  # there must be one
-        rows = rows.replace(X=rows.whole.X[:, kept])
-        fit = self.solve(rows, Space(rows, self.fit_intercept), V[:, np.append(kept, True)])
-        W = np.zeros((len(fit.W), len(kept)))
-        W[:, kept] = fit.W
-        return replace(fit, W=W)
 
-    def solve_wide(self, rows: MemoryRows, space: Space, V: np.ndarray) -> Fit:
+        def widened(model: np.ndarray) -> np.ndarray:
+            wide = np.zeros((len(model), len(kept)))
+            wide[:, kept] = model
+            return wide
+
+        rows = rows.replace(X=rows.whole.X[:, kept[:-1]])
+        space = Space(rows, self.fit_intercept)
+        return self.solve(rows, space, V[:, kept], proposer.through(widened))
+
+    def solve_wide(self, rows: MemoryRows, space: Space, V: np.ndarray, proposer: Proposer) -> Fit:
         """Solve in the span of the rows, and answer in the features."""
         if not sp.issparse(rows.whole.X):
             X = shifted(rows.whole.X, space.shift)
@@ -187,12 +202,12 @@ class _Job:
             real = sizes >= 1e-14 * sizes.max()  # the rest is rounding, which must not be learnt
             rows, basis = rows.replace(X=triangle[real].T), basis[:, real]
             space = Space(rows, self.fit_intercept)
-            W = V[:, :-1] @ basis
-            fit = self.solve(rows, space, np.column_stack([W, V[:, -1] + W @ space.shift]))
-            return replace(fit, W=fit.W @ basis.T, intercept=fit.intercept - fit.W @ space.shift)
+            proposer = proposer.through(partial(_mapped, lambda W: W @ basis.T))
+            proposer = proposer.through(partial(_unshifted, space.shift))
+            V = _unshifted(-space.shift, _mapped(lambda W: W @ basis, V))
+            return self.solve(rows, space, V, proposer)
         span, n = SpanSpace(rows, self.fit_intercept), len(rows.whole.y)
         warm = V.any() and _fits(self.start, "mix", (len(V), n))
         V = span.model(V, self.start["mix"]) if warm else np.zeros((len(V), len(span.scale)))
-        fit = self.solve(rows, span, V)
-        mix = fit.W[:, :n].copy() if len(V) > 1 else np.diff(fit.W[:, :n], axis=0)
-        return replace(fit, W=span.weights(fit.W), notes={**fit.notes, "mix": mix})
+        fit, V = self.descend(rows, span, V, proposer.through(partial(_mapped, span.weights)))
+        return replace(fit, notes={**fit.notes, "mix": V[:, :n].copy()})

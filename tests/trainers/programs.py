@@ -30,12 +30,11 @@ class Instance(NamedTuple):
 
 
 def assert_certified(fit, tol=1e-6):
-    assert -1e-12 <= fit.upper - fit.lower <= tol * max(1, fit.upper), (
+    assert 0 <= fit.upper - fit.lower <= tol * max(1, fit.upper), (
         fit.lower,
         fit.upper,
         fit.n_iter,
     )
-    assert fit.residual <= 1e-9
 
 
 def assert_same(fit, other):

@@ -1,0 +1,148 @@
+"""Compare the family that a fast path assumes with the constraints as they are written.
+
+This is a test at points, and not a proof. On a few rows, each written constraint is evaluated on a
+few distributions. Its slack must be a fixed multiple of ``E δ``, or of ``sigma`` less the family's
+moment. The first distribution leaves the row alone, so it reads off ``sigma`` itself.
+
+A moment that is fixed counts as one that is bounded: more noise of mean zero tops it up, and never
+lowers a convex loss.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from advsvm.certify.budget import AGREEMENT
+from advsvm.certify.families.rows import Matrix
+from advsvm.spec.adversary import Adversary
+from advsvm.spec.family import Family
+from advsvm.spec.interval import Array
+from advsvm.spec.nodes import Evaluator
+from advsvm.spec.tracing import Constraint, trace
+
+MAX_ROWS = 6
+MAX_ENTRIES = 2**14
+"""Fewer rows are taken if their constraints have more entries than this together."""
+
+STEPS = np.array([0.0, 1.0, 300.0])
+"""The size of each distribution's moves, as a multiple of the budget's own."""
+MASSES = np.array([0.375, 0.625])
+"""Of each distribution's two atoms. With one atom, ``E f(δ)`` and ``f(E δ)`` would look alike."""
+LEAST_STEP = 1e-3
+"""Of a row's largest entry, so that adding a move to the row keeps most of the move's digits."""
+STEEP = 10
+"""Beyond this ``p`` the moves are of size 1, since the powers of others may overflow."""
+
+
+def disagreement(
+    adversary: Adversary, family: Family, X: Matrix, row_data: Array | None
+) -> str | None:
+    """Why the adversary may not be ``family`` on these rows, or None if it passes the test."""
+    constraints = trace(adversary, (X.shape[1],), row_data)
+    with np.errstate(all="ignore"):
+        probes = _Probes.on(family, X, row_data)
+        roles = [probes.role(constraint) for constraint in constraints]
+    needed = {"budget"} if family.kind == "wasserstein" else {"budget", "mean"}
+    if set(roles) == needed:
+        return None
+    if not np.isfinite(probes.moments).all():
+        return "The constraints overflow at these rows, so nothing is proved. Scale the features."
+    return (
+        f"{adversary!r} was taken for the family {family.kind!r}, but its constraints have other "
+        'values at the rows, so nothing is proved. Scale the features, or pass form="cone".'
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Probes:
+    """Distributions around some rows. Arrays have the axes (row, distribution, entry)."""
+
+    pooled: bool
+    evaluate: Evaluator
+    means: Array
+    mean_sizes: Array
+    moments: Array
+    budgets: Array
+
+    @classmethod
+    def on(cls, family: Family, X: Matrix, row_data: Array | None) -> "_Probes":
+        n, d = X.shape
+        matrix = np.ones((1, 1)) if family.matrix is None else family.matrix
+        sigma = np.broadcast_to(family.sigma, n)
+        index = _sample(sigma, max(d, matrix.size))
+        x = X[index] if isinstance(X, np.ndarray) else X[index].toarray()
+        budgets = sigma[index, None, None] * matrix.ravel()
+
+        first_moment = family.kind in ("norm", "wasserstein")
+        unit = budgets.max(axis=2) if first_moment else np.sqrt(budgets.max(axis=2))
+        unit = np.maximum(unit, LEAST_STEP * np.abs(x).max(axis=1, keepdims=True))
+        steps = np.where(unit > 0, unit, 1.0) * STEPS
+        if STEEP < family.p < np.inf:
+            steps = np.sign(steps)
+        atoms = x[:, None, None] + steps[:, :, None, None] * _directions(d)
+        moves = atoms - x[:, None, None]
+
+        if first_moment:
+            moments = np.linalg.norm(moves, family.p, axis=3)[:, :, None] @ MASSES
+        elif family.kind == "square":
+            moments = np.vecdot(moves, moves)[:, :, None] @ MASSES
+        else:
+            moments = ((moves.mT * MASSES) @ moves).reshape(*steps.shape, -1)
+
+        count = len(STEPS)
+        leaves = {"xbar": atoms.reshape(-1, 2, d), "x": x.repeat(count, axis=0)[:, None]}
+        if row_data is not None:
+            leaves["row_data"] = row_data[index].repeat(count, axis=0)[:, None]
+        evaluate = Evaluator(leaves, np.broadcast_to(MASSES, (steps.size, 2)), None)
+        mean_sizes = (steps + unit)[:, :, None]
+        pooled = family.kind == "wasserstein"
+        return cls(pooled, evaluate, MASSES @ moves, mean_sizes, moments, budgets)
+
+    def role(self, constraint: Constraint) -> str | None:
+        """``"budget"`` or ``"mean"``, if the constraint's values are those of that one."""
+        if not constraint.moments or constraint.pooled != self.pooled:
+            return None
+        slack = self.evaluate(constraint.slack).reshape(*self.means.shape[:2], -1)
+        equality = constraint.relation == "=="
+        if equality and slack.shape == self.means.shape:
+            factor = _factor(slack, self.means, self.mean_sizes)
+            if factor is not None:
+                return "mean"
+        entrywise = constraint.relation == "<=" and slack.shape[2] > 1
+        if slack.shape == self.moments.shape and not entrywise:
+            sizes = self._sizes(self.budgets) + self._sizes(self.moments)
+            factor = _factor(slack, self.budgets - self.moments, sizes)
+            if factor is not None and (equality or (factor > 0).all()):
+                return "budget"
+        return None
+
+    @staticmethod
+    def _sizes(values: Array) -> Array:
+        """The size of a number, or ``sqrt(S_jj S_kk)`` for each entry of a flattened matrix."""
+        if values.shape[2] == 1:
+            return values
+        roots = np.sqrt(np.abs(values[:, :, :: round(values.shape[2] ** 0.5) + 1]))
+        return (roots[..., None] * roots[:, :, None]).reshape(values.shape)
+
+
+def _factor(written: Array, assumed: Array, sizes: Array) -> Array | None:
+    """Each row's non-zero ratio of ``written`` to ``assumed``, or None if there is no such thing."""
+    rows, entry = np.arange(len(written)), np.abs(assumed[:, -1]).argmax(axis=1)
+    factor = written[rows, -1, entry] / assumed[rows, -1, entry]
+    errors = np.abs(written / factor[:, None, None] - assumed)
+    return factor if (errors <= AGREEMENT * sizes).all() and np.isfinite(sizes).all() else None
+
+
+def _sample(sigma: Array, entries: int) -> Array:
+    """The rows with the largest and the least ``sigma``, then some that are evenly spaced."""
+    count = min(max(MAX_ENTRIES // entries, 1), MAX_ROWS)
+    spaced = [(len(sigma) - 1) * k // 4 for k in (4, 2, 1, 3)]
+    return np.array([sigma.argmax(), sigma.argmin(), *spaced][:count])
+
+
+@lru_cache(maxsize=1)
+def _directions(d: int) -> Array:
+    """Fixed moves for each distribution and atom. Their entries have sizes from 1/2 to 1."""
+    values = np.random.default_rng(0).uniform(-0.5, 0.5, (len(STEPS), len(MASSES), d))
+    return values + np.copysign(0.5, values)

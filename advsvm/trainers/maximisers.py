@@ -1,0 +1,29 @@
+"""The adversary's best masses against one model, which the checker's upper bound asks for."""
+
+import numpy as np
+
+from advsvm.certify.families.candidate import Maximiser
+from advsvm.spec.family import Family
+from advsvm.trainers.interior import Covariance
+from advsvm.trainers.losses import Block
+from advsvm.trainers.simplex import worst_weights
+
+SMOOTHINGS = (1e-3, 1e-6, 1e-8, 1e-10, 1e-12)
+"""In units of the loss. Newton's method needs a near start, so each stage starts the next."""
+
+
+def maximiser(family: Family) -> Maximiser:
+    return _under_covariance if family.kind == "covariance" else _under_variance
+
+
+def _under_variance(pieces: np.ndarray, distances: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+    return worst_weights(pieces, distances[None], sigma)
+
+
+def _under_covariance(pieces: np.ndarray, positions: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+    basis, lengths, _ = np.linalg.svd(positions - positions.mean(axis=0), full_matrices=False)
+    masses = np.zeros(pieces.shape)
+    block = Block(pieces, masses, masses, np.ones(len(pieces)), sigma)
+    for smoothing in SMOOTHINGS:
+        Covariance(basis, lengths**2, smoothing, smoothing).reply(block)
+    return block.P
