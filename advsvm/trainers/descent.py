@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from advsvm.certify.budget import ROUNDING_SHARE, TRAINER_SHARE
+from advsvm.certify.budget import ROUNDING_SHARE, SPARE_BUDGET_SHARE, TRAINER_SHARE
 from advsvm.trainers.objective import Objective, Point, SecondMoment
 from advsvm.trainers.proposer import Proposer
 from advsvm.trainers.replies import forecast, repairs
@@ -73,8 +73,12 @@ class Descent:
     def _raise_lower(self) -> None:
         for repair in repairs(self.objective, self.point, self.tol):
             self.lower = self.proposer.reply(self.objective, self.point, repair)
-            if self.upper - self.lower <= self.allowed:
+            if self.upper - self.lower <= self.allowed or self.lower >= self._hoped():
                 break
+
+    def _hoped(self) -> float:
+        """A lower bound that leaves too little for a dearer repair to gain."""
+        return self._forecast() - SPARE_BUDGET_SHARE * self.allowed
 
     def _check_model(self) -> bool:
         """Have the best model checked. Tell whether it passes, or fails through rounding alone."""

@@ -18,13 +18,14 @@ class Covariance(Loss):
     """The weights' Gram matrix, less their mean, has ``eigenvalues`` on ``basis (K, K - 1)``.
 
     As in `Square`, ``eps²`` is added to them, which smooths the loss and can only raise it.
-    ``mu`` weighs a logarithmic barrier.
+    ``mu`` weighs a logarithmic barrier. ``damping`` shortens Newton's steps along flat directions.
     """
 
     basis: np.ndarray
     eigenvalues: np.ndarray
     eps: float
     mu: float
+    damping: float = 0.0
 
     def reply(self, block: Block) -> np.ndarray:
         S, P, lengths, mu = block.S, block.P, self._lengths(block), self.mu
@@ -131,7 +132,7 @@ class Covariance(Loss):
         scales, system = scale[:, :, None] * scale[:, None], np.zeros((n, K + 1, K + 1))
         system[:, :K, :K] = ((C / roots[:, None]) @ C.mT + self._bends(roots, C)) * scales
         system[:, range(K), range(K)] *= 1 + 1e-13
-        system[:, range(K), range(K)] += self.mu / P
+        system[:, range(K), range(K)] += self.mu / P + self.damping
         system[:, K, :K] = system[:, :K, K] = scale
         return np.linalg.inv(system)[:, :K, :K] * scales
 

@@ -8,8 +8,11 @@ from advsvm.trainers.interior import Covariance
 from advsvm.trainers.losses import Block
 from advsvm.trainers.simplex import worst_weights
 
-SMOOTHINGS = (1e-3, 1e-6, 1e-8, 1e-10, 1e-12)
+SMOOTHINGS = (1e-4, 1e-8, 1e-11)
 """In units of the loss. Newton's method needs a near start, so each stage starts the next."""
+
+DAMPING = 1e-3
+"""Classes with equal weights can trade mass freely, and long steps that way upset the others."""
 
 
 def maximiser(family: Family) -> Maximiser:
@@ -25,5 +28,5 @@ def _under_covariance(pieces: np.ndarray, positions: np.ndarray, sigma: np.ndarr
     masses = np.zeros(pieces.shape)
     block = Block(pieces, masses, masses, np.ones(len(pieces)), sigma)
     for smoothing in SMOOTHINGS:
-        Covariance(basis, lengths**2, smoothing, smoothing).reply(block)
+        Covariance(basis, lengths**2, smoothing, smoothing, DAMPING).reply(block)
     return block.P

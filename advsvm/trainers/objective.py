@@ -17,6 +17,8 @@ from advsvm.trainers.rows import Rows, Sums
 from advsvm.trainers.smoothing import Smoothing
 from advsvm.trainers.space import Space
 
+_RIDGE = 1e-15  # of a Laplacian's trace, for classes that fall into groups with no link between
+
 
 @dataclass
 class Point:
@@ -210,8 +212,9 @@ class SecondMoment(Objective):
     def budget(self, point: Point, error: np.ndarray) -> tuple[float, np.ndarray]:
         # The adversary makes the moves that would suit other weights, chosen to cancel the error.
         M = self._spread(point.sums)
-        common = (M.trace() + 1e-300) / len(M) ** 2 * (len(M) > 1)  # fills the null space of M
-        change = np.linalg.pinv(M + common, 1e-14, hermitian=True) @ error
+        size = M.trace() + 1e-300
+        common = size / len(M) ** 2 * (len(M) > 1)  # fills the null space of M
+        change = np.linalg.solve(M + common + _RIDGE * size * np.eye(len(M)), error)
         if self.metric is not None:
             change = change @ self.unroot
         cancelled = M @ change if self.metric is None else M @ change @ self.root.T
@@ -262,7 +265,7 @@ class SecondMoment(Objective):
     def _distances(self, U: np.ndarray) -> np.ndarray:
         if len(U) == 1:
             return np.abs(self.space.cross(U, U)) * (1 - np.eye(2))
-        U = U - U.mean(axis=0)
+        U = U - U.sum(axis=0) / len(U)
         gram = self.space.cross(U, U)
         lengths = gram.diagonal()
         return np.maximum(lengths[:, None] + lengths - (gram + gram.T), 0.0)

@@ -40,16 +40,17 @@ class Penalty:
     """The penalty of a ``norm`` or ``wasserstein`` family, and its multipliers."""
 
     def __init__(self, family: Family, sigma: float, space: Space) -> None:
-        present = space.facts["classes"] > 0
-        K = len(present)
+        K = len(space.facts["classes"])
         if K == 2:
             A = np.array([[0.5 if family.kind == "norm" else 1.0]])
+            inverse = 1 / A
         elif family.kind == "norm":
-            A = np.eye(K)
+            A = inverse = np.eye(K)
         else:
             first, second = np.triu_indices(K, 1)
-            A = (np.eye(K)[first] - np.eye(K)[second])[present[first] | present[second]]
-        self.A, self.inverse = sigma * A, np.linalg.pinv(A).T / sigma
+            A = np.eye(K)[first] - np.eye(K)[second]
+            inverse = A / K
+        self.A, self.inverse = sigma * A, inverse / sigma  # the transposed pseudo-inverse
         self.p, self.q, self.space, self.sigma = family.p, family.q, space, sigma
         self.lam, self.z = np.full(len(A), 1 / len(A)), np.zeros((len(A), 1))
 

@@ -41,7 +41,8 @@ def moves_of(family: Family, n_classes: int, guide: Array | None) -> Moves:
         return WassersteinMoves(family.p, guide)
     K = n_classes
     if family.kind == "square" or K == 2:
-        return VarianceMoves(np.ones((K, K)) if guide is None else np.abs(guide).reshape(K, K))
+        distances = np.ones((K, K)) if guide is None else np.abs(guide)
+        return VarianceMoves(distances * (1 - np.eye(K)))
     return CovarianceMoves(np.eye(K, K - 1) if guide is None else guide.reshape(K, K - 1))
 
 
