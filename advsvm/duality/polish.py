@@ -25,12 +25,11 @@ def polish(
     """Return the solution with the least relative gap on the way from ``alpha``.
 
     ``block(rows)`` is the kernel matrix of those rows, and ``product(v)`` is the whole kernel
-    matrix times ``v``, which is mostly zeros. It stops at a gap of ``tol``, but with ``exact``
+    matrix times ``v``. It stops at a gap of ``tol``, but with ``exact``
     goes on to full precision if few rows are at the margin.
     """
     alpha = _feasible(alpha, y, C)
-    scores = product(alpha * y)
-    best = current = evaluate(alpha, scores, y, C)
+    best = current = evaluate(alpha, product(alpha * y), y, C)
     for _ in range(_ROUNDS):
         if _gap(best) <= (min(tol, 1e-13) if exact else tol):
             break
@@ -40,8 +39,7 @@ def polish(
         alpha = alpha.copy()
         alpha[rows] = _ascend(block(rows), y[rows], 1 - current.margins[rows], alpha[rows], C[rows])
         alpha = _feasible(alpha, y, C)
-        scores = scores + product((alpha - current.alpha) * y)
-        previous, current = current, evaluate(alpha, scores, y, C)
+        previous, current = current, evaluate(alpha, product(alpha * y), y, C)
         stalled = _gap(current) > _gap(best) / 2 and current.lower <= previous.lower * (1 + 1e-14)
         best = min(best, current, key=_gap)
         if stalled:

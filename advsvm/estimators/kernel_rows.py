@@ -10,7 +10,8 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
 
-from advsvm.certify.families.kernel_matrix import BLOCK_COLUMNS, KernelMatrix
+from advsvm.certify.families.classical import KernelScores
+from advsvm.certify.families.kernel_matrix import KernelMatrix
 from advsvm.estimators.kernels import factor, finite, formula_matrix, gram_blocks, training_gram
 
 _VERIFIED_ROWS = 1000  # up to here, checking that a kernel matrix is semidefinite is cheap
@@ -58,11 +59,15 @@ class KernelRows:
             return KernelMatrix.given(self.X)
         return formula_matrix(self.kernel, self.originals)
 
+    @cached_property
+    def scores(self) -> KernelScores:
+        return KernelScores(self.matrix)
+
     def take(self, rows: np.ndarray) -> "KernelRows":
         """Some of the rows, given in increasing order."""
         if len(rows) == len(self.index):
             return self
-        X = self.X[rows] if self.kernel else self.block(rows)
+        X = _rows(self.X, rows) if self.kernel else self.block(rows)
         return replace(self, index=self.index[rows], X=X)
 
     def block(self, rows: np.ndarray) -> np.ndarray:
@@ -72,17 +77,8 @@ class KernelRows:
         return np.vstack(list(gram_blocks(self.kernel, self.X[rows], self.X[rows])))
 
     def product(self, v: np.ndarray) -> np.ndarray:
-        """The kernel matrix times ``v``, at a cost that grows with the nonzeros of ``v``."""
-        if self.kernel is None:
-            return self.X @ v
-        if self.linear:
-            return self.X @ (self.X.T @ v)
-        used, total = np.flatnonzero(v), np.zeros(len(v))
-        with np.errstate(all="ignore"):
-            for start in range(0, len(used), BLOCK_COLUMNS):
-                index = used[start : start + BLOCK_COLUMNS]
-                total += v[index] @ self.matrix.columns(index)
-        return finite(total)
+        """The kernel matrix times ``v``, at a cost that grows with its change from the last."""
+        return self.X @ (self.X.T @ v) if self.linear else finite(self.scores(v).mid)
 
     def features(self) -> Any:
         """Coordinates of the rows in feature space."""
@@ -126,4 +122,4 @@ class KernelRows:
 
 
 def _rows(X: Any, index: np.ndarray) -> Any:
-    return sparse.csr_array(X[index]) if sparse.issparse(X) else X[index]
+    return sparse.csr_array(X[index]) if sparse.issparse(X) else X.take(index, axis=0)

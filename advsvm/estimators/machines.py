@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from advsvm.certify.families.classical import Bounds, kernel_bounds, linear_bounds
+from advsvm.certify.families.classical import Bounds, KernelScores, kernel_bounds, linear_bounds
 from advsvm.duality.svm import Solution
 from advsvm.estimators.kernel_rows import KernelRows
 
@@ -23,28 +23,34 @@ class Machine:
 def checked_machine(
     rows: KernelRows, y: np.ndarray, C: np.ndarray, solution: Solution, tol: float
 ) -> Machine:
-    """The solution's model, with the checker's bounds.
-
-    Under a large ``C``, rounding in the scores of rows on the margin can cost more than ``tol``. A
-    slightly larger model clears them.
-    """
-    machine = _machine(rows, y, C, solution, 1.0)
-    bounds = machine.bounds
-    shortfall = 1 - bounds.margins.min()
-    if bounds.upper - bounds.lower > tol * bounds.upper and 0 < shortfall < tol:
-        larger = _machine(rows, y, C, solution, 1 + 2 * shortfall)
-        return larger if larger.bounds.upper < bounds.upper else machine
+    """The solution's model, with the checker's bounds."""
+    machine = _machine(rows, y, C, solution, 1.0, afresh=False)
+    if not rows.linear and not _meets(machine.bounds, tol):
+        machine = _machine(rows, y, C, solution, 1.0, afresh=True)
+    # Under a large C, rounding in the scores of rows on the margin can cost more than tol. A
+    # slightly larger model clears them.
+    shortfall = 1 - machine.bounds.margins.min()
+    if not _meets(machine.bounds, tol) and 0 < shortfall < tol:
+        larger = _machine(rows, y, C, solution, 1 + 2 * shortfall, afresh=True)
+        return larger if larger.bounds.upper < machine.bounds.upper else machine
     return machine
 
 
+def _meets(bounds: Bounds, tol: float) -> bool:
+    return bounds.upper - bounds.lower <= tol * bounds.upper
+
+
 def _machine(
-    rows: KernelRows, y: np.ndarray, C: np.ndarray, solution: Solution, factor: float
+    rows: KernelRows, y: np.ndarray, C: np.ndarray, solution: Solution, factor: float, afresh: bool
 ) -> Machine:
-    dual_coef, intercept = factor * y * solution.alpha, factor * solution.intercept
+    """The solution times ``factor``. Scores that are computed ``afresh`` carry less rounding."""
+    alpha, coef = solution.alpha, None
+    dual_coef, intercept = factor * y * alpha, factor * solution.intercept
     if rows.linear:
-        coef = rows.X.T @ dual_coef
+        coef = factor * (rows.X.T @ (y * alpha))
         intercept -= coef @ rows.centre
-        bounds = linear_bounds(rows.originals, y, C, coef, intercept, solution.alpha, rows.centre)
+        bounds = linear_bounds(rows.originals, y, C, coef, intercept, alpha, rows.centre)
     else:
-        coef, bounds = None, kernel_bounds(rows.matrix, y, C, dual_coef, intercept, solution.alpha)
+        scores = KernelScores(rows.matrix) if afresh else rows.scores
+        bounds = kernel_bounds(scores, y, C, dual_coef, intercept, alpha)
     return Machine(dual_coef, coef, intercept, factor**2 * solution.squared_norm, bounds)

@@ -26,6 +26,7 @@ from advsvm.trainers.train import Callback, train
 FAST = "MeanNorm, MeanSquare, Covariance, Wasserstein or a spec of the same structure"
 _DENSE_ENTRIES = 10**7
 _BACKUP_VARIABLES = 30_000  # a few seconds of Clarabel
+_LARGEST_ENTRY = 1e150  # the squares of larger ones overflow, in any solver
 _KERNEL_VARIABLES = 300_000  # as many as may be added to a program, for a kernel's lower bound
 _CONSTANT_TIE = 1e-7  # a conic solver's accuracy: a model must win by more to displace W = 0
 _KERNEL_HINT = (
@@ -135,6 +136,8 @@ def _small(task: Task, family: Family) -> bool:
     free = (task.form, task.loss, task.max_iter) == ("auto", "hinge", None)
     if not (free and isinstance(task.sample, Sample)):
         return False
+    if abs(task.sample.X).max() > _LARGEST_ENTRY:
+        return False
     (n, d), K = task.sample.X.shape, len(task.sample.classes)
     return n * K * d * (d if family.kind == "covariance" else 1) <= _BACKUP_VARIABLES
 
@@ -167,7 +170,7 @@ def _direct(
     if task.max_iter is not None and fit.n_iter >= task.max_iter:
         hint = f"The solver stopped at max_iter={task.max_iter}. Raise max_iter or tol."
     elif task.embedding is not None:
-        hint = f"{hint} {_KERNEL_HINT}"
+        hint = f"{_KERNEL_HINT} {hint}"
     certificate = judge(*referee.bounds(stored), 0.0, tol=task.tol, hint=referee.doubt or hint)
     return Model(fit.W, intercept, stored, certificate, "direct", max(fit.n_iter, 1), fit.state)
 
@@ -201,8 +204,8 @@ def _compiled_with_kernel(task: Task, embedding: Embedding) -> Model:
         lower, hint = (
             0.0,
             (
-                f"For {n:,} rows of {K} classes, a kernel of rank {rank} gets a lower bound only from "
-                'a dedicated solver. Make explicit features, and use kernel="linear".'
+                f"For {n:,} rows of {K} classes, a kernel of rank {rank} needs "
+                'a dedicated solver for a lower bound. Make explicit features instead.'
             ),
         )
     certificate = judge(lower, upper, bounds.residual, tol=task.tol, hint=hint)

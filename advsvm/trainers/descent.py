@@ -15,6 +15,7 @@ from advsvm.trainers.steps import Steps
 Callback = Callable[[int, float, float], object]
 
 MAX_STALLS = 12
+MAX_REFUSALS = 25  # of replies that were forecast to end the run, but lost too much to rounding
 PATIENCE = 40  # iterations that the anchored stages get for each thirtyfold fall of the gap
 WARM_LEVEL = 2.0  # where a run starts that is given a useful model
 SHRINK = 0.3  # of the barrier, from one stage to the next
@@ -41,7 +42,7 @@ class Descent:
         self.upper = self.last_gap = objective.constant_model()[1]
         self.lower, self.proved = 0.0, np.inf
         self.rounding = 0.0  # what the checker last added to the estimate
-        self.iteration = self.stage_began = self.stalls = 0
+        self.iteration = self.stage_began = self.stalls = self.refusals = 0
         self.point = objective.evaluate(V)
         self._keep_if_best()
         if warm and self.best is not None:
@@ -60,6 +61,7 @@ class Descent:
             self._step()
             self._keep_if_best()
             last = self.iteration >= max_iter or self.stalls > MAX_STALLS
+            last |= self.refusals > MAX_REFUSALS
             target = self.lower if watched else self.upper - self.allowed
             if last or (self.point.worth >= target and self._forecast() >= target):
                 self._raise_lower()
@@ -71,14 +73,15 @@ class Descent:
                 self._review()
 
     def _raise_lower(self) -> None:
+        needed = self.upper - self.allowed
         for repair in repairs(self.objective, self.point, self.tol):
             self.lower = self.proposer.reply(self.objective, self.point, repair)
-            if self.upper - self.lower <= self.allowed or self.lower >= self._hoped():
-                break
-
-    def _hoped(self) -> float:
-        """A lower bound that leaves too little for a dearer repair to gain."""
-        return self._forecast() - SPARE_BUDGET_SHARE * self.allowed
+            if self.lower >= needed:
+                return
+            hoped = self._forecast()
+            if self.lower >= hoped - SPARE_BUDGET_SHARE * self.allowed:
+                return  # a dearer repair has too little to gain
+        self.refusals += hoped >= needed
 
     def _check_model(self) -> bool:
         """Have the best model checked. Tell whether it passes, or fails through rounding alone."""

@@ -73,7 +73,8 @@ def train(
         rows = rows.replace(**{"sigma": family.sigma} if np.ndim(family.sigma) else {})
     start, log = start or {}, loss == "log"
     job = _Job(family, log, fit_intercept, tol, max_iter or MAX_ITER, callback, watched, start)
-    with threaded(rows):
+    # Overflow spoils a run, and then its certificate says so.
+    with threaded(rows), np.errstate(over="ignore", invalid="ignore"):
         proposer = proposer or Proposer(Checker(rows, family, log, fit_intercept), reported)
         space = Space(rows, fit_intercept)
         proposer = proposer.through(partial(_unshifted, space.shift))

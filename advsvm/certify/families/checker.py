@@ -52,7 +52,7 @@ class Checker:
             model = Classifier(model.coef.copy(), model.intercept.copy())
             try:
                 bound = self._upper(model, maximiser)
-            except (np.linalg.LinAlgError, OverflowError):
+            except np.linalg.LinAlgError:
                 bound = np.inf
             self._last = model, np.inf if np.isnan(bound) else bound
         return self._last[1]

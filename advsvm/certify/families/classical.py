@@ -1,4 +1,4 @@
-"""Both bounds for the classical SVM, from scores that are computed afresh.
+"""Both bounds for the classical SVM, from scores that the checker computes itself.
 
     primal   min  Σ C_i max(0, 1 - y_i (φ_i·θ + b)) + ‖θ‖²/2
     dual     max  Σ α_i - ‖Σ α_i y_i φ_i‖²/2    over    0 <= α <= C,   Σ α_i y_i = 0
@@ -47,20 +47,41 @@ def linear_bounds(
     return _bounds(y, C, scores, gram(theta).high.item(), alpha, length, spread)
 
 
+class KernelScores:
+    """The scores ``φ_i·θ`` of ``θ = Σ coef_j φ_j``, for one ``coef`` after another.
+
+    Only the coefficients that changed cost a column of the matrix. The errors of all earlier calls
+    stay in the result, so after large changes a new instance is tighter.
+    """
+
+    def __init__(self, K: KernelMatrix) -> None:
+        self.K = K
+        self._coef, self._scores = np.zeros(len(K.lengths)), Interval(np.zeros(len(K.lengths)))
+
+    @np.errstate(all="ignore")
+    def __call__(self, coef: Array) -> Interval:
+        if (coef != self._coef).any():
+            change = self.K.times(Interval.rounded((coef - self._coef)[None]))[0]
+            self._coef, self._scores = coef.copy(), self._scores + change
+        return self._scores
+
+
 @np.errstate(all="ignore")
 def kernel_bounds(
-    K: KernelMatrix, y: Array, C: Array, coef: Array, intercept: float, alpha: Array
+    scores_of: KernelScores, y: Array, C: Array, coef: Array, intercept: float, alpha: Array
 ) -> Bounds:
     """For the model ``θ = Σ coef_i φ_i``, under a positive semidefinite kernel."""
     alpha = np.clip(alpha, 0, C)
-    combinations = np.vstack([coef, alpha * y])
-    values = K.times(Interval(combinations))
-    squares = [
-        _sum((values[row] * combinations[row]).high) + len(y) * UNDERFLOW for row in range(2)
-    ]
-    length = np.sqrt(np.maximum(squares[1], 0.0)) * (1 + EPS)
-    spread = _sum(alpha * K.lengths) * (1 + EPS)
-    return _bounds(y, C, values[0] + intercept, squares[0], alpha, length, spread)
+    length = np.sqrt(_squared_norm(alpha * y, scores_of(alpha * y))) * (1 + EPS)
+    spread = alpha @ scores_of.K.lengths * (1 + len(y) * EPS)
+    scores = scores_of(coef)
+    return _bounds(y, C, scores + intercept, _squared_norm(coef, scores), alpha, length, spread)
+
+
+def _squared_norm(coef: Array, scores: Interval) -> float:
+    """No less than ``‖θ‖² = Σ coef_i φ_i·θ``."""
+    errors = scores.radius + (len(coef) + 1) * EPS * np.abs(scores.mid)
+    return np.maximum(coef @ scores.mid + np.abs(coef) @ errors, 0.0) + len(coef) * UNDERFLOW
 
 
 def _bounds(
@@ -74,20 +95,16 @@ def _bounds(
 ) -> Bounds:
     """``length`` is at least ``‖Σ α_i y_i φ_i‖``, and ``spread`` that of either class's part."""
     margins = Interval(y * scores.mid, scores.radius).low
-    hinge = _sum(C * np.maximum(1 - margins, 0))
-    upper = float((hinge + np.maximum(squared_norm, 0.0) / 2) * (1 + 4 * EPS))
+    rounding = (len(y) + 4) * EPS  # of a sum with no negative term
+    upper = float((C @ np.maximum(1 - margins, 0) + squared_norm / 2) * (1 + rounding))
+    upper = np.inf if np.isnan(upper) else upper
 
     # Shrink the heavier class's multipliers by the share that makes Σ α_i y_i exactly zero.
-    total, imbalance = _sum(alpha), abs(_sum(alpha * y)) * (1 + 4 * EPS)
-    shrinkage = 2 * imbalance / total if imbalance else 0.0  # that class has half the total or more
+    total = alpha.sum()
+    if not 0 < total < np.inf:
+        return Bounds(0.0, upper, margins)
+    imbalance = abs(math.fsum((alpha * y)[alpha > 0].tolist())) * (1 + rounding)
+    shrinkage = 2 * imbalance / total  # that class has half of the total, or more
     length = np.float64(length + shrinkage * spread)
-    lower = float(total * (1 - 4 * EPS) - imbalance - length**2 / 2 * (1 + 8 * EPS))
-    return Bounds(lower if lower > 0 else 0.0, np.inf if np.isnan(upper) else upper, margins)
-
-
-def _sum(terms: Array) -> float:
-    """The exact sum, rounded once, and then raised by that rounding."""
-    if not np.abs(terms).sum() < np.inf:
-        return np.nan
-    total = math.fsum(terms[terms != 0].tolist())
-    return total + EPS * abs(total)
+    lower = float(total * (1 - rounding) - imbalance - length**2 / 2 * (1 + 8 * EPS))
+    return Bounds(lower if lower > 0 else 0.0, upper, margins)

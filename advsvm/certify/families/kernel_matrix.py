@@ -17,7 +17,7 @@ BLOCK_COLUMNS = 64
 
 @dataclass(frozen=True, eq=False)
 class KernelMatrix:
-    """``columns(index)`` gives those columns of the computed matrix ``K``, as an array's rows.
+    """``columns(index)`` gives those columns of the computed matrix ``K``, as a new array's rows.
 
     The true entry differs by at most ``|K_ij| (relative_i + relative_j) + absolute_i absolute_j``.
     """
@@ -27,8 +27,8 @@ class KernelMatrix:
     absolute: Array
     lengths: Array
     """No less than the length of each row's feature vector."""
-    signed: bool = True
-    """Whether an entry may be negative."""
+    gaussian: bool = False
+    """Whether no entry is negative, and the diagonal is exactly 1."""
 
     @classmethod
     def given(cls, K: Array) -> "KernelMatrix":
@@ -52,7 +52,7 @@ class KernelMatrix:
         relative = np.expm1(2 * exponent_errors) * 0.51 + 2 * EPS
         absolute = np.sqrt(UNDERFLOW) * np.exp(exponent_errors)
         columns = partial(_rbf_columns, X, _transposed(X), gamma, squares)
-        return cls(columns, relative, absolute, np.ones(len(squares)), signed=False)
+        return cls(columns, relative, absolute, np.ones(len(squares)), gaussian=True)
 
     @classmethod
     @np.errstate(over="ignore")
@@ -78,20 +78,27 @@ class KernelMatrix:
     @np.errstate(all="ignore")
     def times(self, A: Interval) -> Interval:
         """``A Kᵀ`` for the true matrix: the value of each row's function at each training row."""
-        sizes, radii = A.magnitude, np.broadcast_to(A.radius, A.shape)
+        sizes = A.magnitude
         used = np.flatnonzero(sizes.any(axis=0))
         blocks = range(0, len(used), BLOCK_COLUMNS)
-        rounding = (min(len(used), BLOCK_COLUMNS) + len(blocks)) * EPS
-        weights = np.vstack([sizes * (self.relative + rounding) + radii, sizes])
-        mid, weighted = np.zeros(A.shape), np.zeros(weights.shape)
+        rounding = (min(len(used), BLOCK_COLUMNS) + len(blocks) + 1) * EPS
+        errors = sizes * rounding + A.radius  # each is multiplied by the size of an entry
+        factors = A.mid
+        if self.gaussian:
+            factors = np.concatenate([A.mid, errors + sizes * self.relative, sizes])
+        sums = np.zeros(factors.shape)
         for start in blocks:
             index = used[start : start + BLOCK_COLUMNS]
             block = self.columns(index)
-            mid += A.mid[:, index] @ block
-            weighted += weights[:, index] @ (np.abs(block) if self.signed else block)
-        from_columns, terms = np.split(weighted, 2)
-        radius = from_columns + terms * self.relative
-        radius += np.outer(sizes @ self.absolute, self.absolute)
+            if self.gaussian:  # the exact diagonal is added below
+                block[np.arange(len(index)), index] = 0.0
+            sums += factors[:, index] @ block
+        if self.gaussian:
+            mid, by_column, terms = sums.reshape(3, *A.shape)
+            mid, radius = mid + A.mid, by_column + terms * self.relative + errors
+        else:  # by Cauchy and Schwarz's inequality
+            mid, radius = sums, (errors @ self.lengths)[:, None] * self.lengths
+        radius += (sizes @ self.absolute)[:, None] * self.absolute
         return Interval(mid, radius * (1 + (len(used) + 8) * EPS))
 
 
@@ -103,11 +110,11 @@ def rbf_entries(products: Array, first: Array, second: Array) -> Array:
 
 
 def polynomial_entries(products: Array, degree: int, coef0: float) -> Array:
-    """The kernel, from ``gamma x·z``."""
-    base = products + coef0
-    K = base.copy()
-    for _ in range(degree - 1):  # ten times as fast as a power
-        K *= base
+    """The kernel, from ``gamma x·z``, which is overwritten."""
+    products += coef0
+    K = products if degree == 1 else products * products
+    for _ in range(degree - 2):  # ten times as fast as a power
+        K *= products
     return K
 
 
@@ -116,7 +123,9 @@ def _columns(K: Array, index: Array) -> Array:
 
 
 def _rbf_columns(X: Matrix, Xt: Matrix, gamma: float, squares: Array, index: Array) -> Array:
-    return rbf_entries(_dense((2 * gamma * X[index]) @ Xt), squares[index], squares)
+    block = rbf_entries(_dense((2 * gamma * X[index]) @ Xt), squares[index], squares)
+    block[np.arange(len(index)), index] = 1.0
+    return block
 
 
 def _polynomial_columns(

@@ -84,10 +84,17 @@ def solve(A: Interval, B: Interval) -> Interval:
 
 
 def padded(factor: Array, products: Interval) -> Array:
-    """``factor`` with one more column for each row, such that ``B Bᵀ ⪰ products``."""
+    """``factor`` with more columns, such that ``B Bᵀ ⪰ products``.
+
+    Some are a factor of what is missing. A diagonal covers their errors, by Gershgorin's theorem.
+    """
     missing = products - gram(Interval(factor))
-    sums = np.maximum(row_sums(missing), row_sums(transposed(missing)))
-    return np.hstack([factor, np.diag(np.sqrt(sums) * (1 + EPS))])
+    values, vectors = np.linalg.eigh(missing.mid)
+    extra = vectors * np.sqrt(np.abs(values))
+    gained, spare = extra * (values > 0), extra * (values < 0)
+    errors = missing - gram(Interval(gained)) + gram(Interval(spare))
+    sums = np.maximum(row_sums(errors), row_sums(transposed(errors)))
+    return np.hstack([factor, gained, np.diag(np.sqrt(sums) * (1 + EPS))])
 
 
 def square_factor(products: Interval) -> Array:

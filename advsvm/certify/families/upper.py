@@ -4,9 +4,9 @@ A row's *pieces* are its scores less that of its label, and for the hinge plus 1
 classes. Every worst case grows with each piece, so it is enough to bound those from above.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import partial
 
 import numpy as np
@@ -33,13 +33,15 @@ class Scores:
     def of(cls, weights: Interval, intercepts: Array, centre: Array | None) -> "Scores":
         if centre is None:
             return cls(weights, Interval(intercepts))
-        # These terms cancel, so they are added as fractions, and rounded once.
+        # These terms cancel, so the products are formed exactly, and their sum is rounded once.
         columns = np.flatnonzero(centre)
-        origin = [Fraction(x) for x in centre[columns].tolist()]
-        offsets = [
-            float(sum((Fraction(w) * x for w, x in zip(row, origin)), Fraction(intercept)))
-            for row, intercept in zip(weights.mid[:, columns].tolist(), intercepts.tolist())
-        ]
+        terms = [intercepts[:, None]]
+        for weight_part in _halves(weights.mid[:, columns]):
+            terms += [weight_part * centre_part for centre_part in _halves(centre[columns])]
+        parts = np.hstack(terms)
+        if not np.abs(parts).sum() < np.inf:
+            return cls(weights, Interval(np.full(len(parts), np.nan)))
+        offsets = [math.fsum(row) for row in parts.tolist()]
         return cls(weights, Interval.rounded(np.array(offsets)))
 
     def __call__(self, X: Matrix) -> Interval:
@@ -51,6 +53,13 @@ class Scores:
         offset_errors = rounding * np.abs(offsets.mid) + offsets.radius
         errors = (rounding * np.abs(W.mid) + W.radius) @ abs(X).T
         return Interval(mid, np.add(errors, offset_errors[:, None], order="C"))
+
+
+def _halves(values: Array) -> tuple[Array, Array]:
+    """Two parts of 26 bits that add up to ``values``, so that their products are exact (Veltkamp)."""
+    scaled = values * (2.0**27 + 1)
+    high = scaled - (scaled - values)
+    return high, values - high
 
 
 def upper_bound(
