@@ -16,9 +16,9 @@ import numpy as np
 from advsvm.certify.budget import AGREEMENT
 from advsvm.certify.families.rows import Matrix
 from advsvm.spec.adversary import Adversary
+from advsvm.spec.evaluation import Evaluator
 from advsvm.spec.family import Family
 from advsvm.spec.interval import Array
-from advsvm.spec.nodes import Evaluator
 from advsvm.spec.tracing import Constraint, trace
 
 MAX_ROWS = 6
