@@ -1,7 +1,5 @@
 """A tour on data bundled with scikit-learn: ``python -m advsvm``."""
 
-from typing import Any
-
 import cvxpy as cp
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
@@ -10,7 +8,7 @@ import advsvm as adv
 from advsvm import E
 
 
-def noise(xbar: Any, x: Any, sigma: float) -> list:
+def noise(xbar: cp.Expression, x: cp.Expression, sigma: float) -> list:
     return [E(xbar) == x, E(cp.sum_squares(xbar - x)) == sigma]
 
 

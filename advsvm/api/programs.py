@@ -161,7 +161,7 @@ class Programs(Report):
         return certificate
 
     def _round_to_zero(self, tol: float) -> None:
-        """Where nothing limits the adversary, only a slope of exactly zero has a finite worst case."""
+        """Against an unlimited adversary, only a slope of exactly zero has a finite worst case."""
         noise = (
             NEGLIGIBLE_ATOM
             * tol
@@ -197,14 +197,18 @@ class Programs(Report):
         if found.ok and max(abs(value - found.upper) for value in values) > tol * max(
             scale, self._unit
         ):
-            reason = f"The bounds meet, but the programs' values, {values[0]:.9g} and {values[1]:.9g}, are off."
+            both = f"{values[0]:.9g} and {values[1]:.9g}"
+            reason = f"The bounds meet, but the programs' values, {both}, are off."
             return replace(found, ok=False, reason=reason)
         return found
 
     def _why_apart(self) -> str:
         if relaxed := self._compiled.program.relaxed:
             return f"The upper bound relaxes {' and '.join(map(str, relaxed))}, and may be loose."
-        return "The solver was not accurate enough. Centre and scale the data, or try another form or solver."
+        return (
+            "The solver was not accurate enough. Centre and scale the data, or try another form or "
+            "solver."
+        )
 
     def _report(self) -> tuple[str, dict[str, object]]:
         program = self._compiled.program

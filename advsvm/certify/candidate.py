@@ -63,8 +63,8 @@ class DualPoint:
         The price of each constraint's slack. That of a moment is the same on all cells, and that
         of a pooled moment on all rows too.
     slopes
-        For a function in the table of conjugates, the slope in its argument of an affine bound on its
-        term of the Lagrangian. A quadratic function without slopes is kept as it is.
+        For a function in the table of conjugates, the slope in its argument of an affine bound on
+        its term of the Lagrangian. A quadratic function without slopes is kept as it is.
     conic
         For a function outside the table of conjugates, a dual point of its conic form.
     kinks

@@ -58,9 +58,15 @@ def kinks_of(problem: Problem) -> tuple[Node, ...]:
     )
 
 
+def branch_table(kink: Node) -> Node:
+    """The branches ``(size, k)`` of a piecewise-linear function."""
+    assert kink.branches
+    return kink.branches
+
+
 def branch_counts(kinks: tuple[Node, ...]) -> list[int]:
     """How many branches each entry of each function has."""
-    return [node.branches.shape[1] for node in kinks for _ in range(node.size)]  # type: ignore[union-attr]
+    return [branch_table(node).shape[1] for node in kinks for _ in range(node.size)]
 
 
 def cut_into_cells(problem: Problem, kinks: tuple[Node, ...] = ()) -> Cells:
@@ -72,7 +78,7 @@ def cut_into_cells(problem: Problem, kinks: tuple[Node, ...] = ()) -> Cells:
     support = [Condition(c, np.ones((B, c.slack.size), bool)) for c in everywhere]
     winners = {}
     for node in kinks:
-        k = node.branches.shape[1]  # type: ignore[union-attr]
+        k = branch_table(node).shape[1]
         chosen, choices = np.column_stack(choices[: node.size]), choices[node.size :]
         winners[node] = chosen[..., None] == np.arange(k)
         if k > 1:
@@ -86,7 +92,7 @@ def cut_into_cells(problem: Problem, kinks: tuple[Node, ...] = ()) -> Cells:
 def _leads(node: Node) -> Constraint:
     """That each branch is at least each of its rivals. A cell is bound where its branch leads."""
     if node not in _LEADS:  # a dual point names this very object
-        table: Node = node.branches  # type: ignore[assignment]
+        table = branch_table(node)
         k = table.shape[1]
         branch, rival = np.nonzero(~np.eye(k, dtype=bool))
         differences = sp.kron(sp.eye_array(node.size), np.eye(k)[branch] - np.eye(k)[rival], "csr")

@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from advsvm.certify.candidate import DualPoint, known
-from advsvm.certify.cells import Cells
+from advsvm.certify.cells import Cells, branch_table
 from advsvm.certify.conjugates import conic_minorant, in_table, minorant
 from advsvm.certify.linear import jacobian, pull_back, slope_terms, times_matrix, unbroadcast
 from advsvm.spec.epigraphs import conic_arguments
@@ -72,7 +72,7 @@ class _Walk:
 
     def _below(self, node: Node) -> tuple[Node, ...]:
         if node in self.cells.winners:
-            return (node.branches,)  # type: ignore[return-value]
+            return (branch_table(node),)
         return () if node.affine else node.args
 
     def _visit(self, node: Node, weight: Interval) -> None:
@@ -83,7 +83,7 @@ class _Walk:
                 self._add(arg, share)
         elif node in self.cells.winners:
             chosen = where(self.cells.winners[node], weight[..., None], 0.0)
-            self._add(node.branches, chosen.reshape(*chosen.shape[:2], -1))  # type: ignore[arg-type]
+            self._add(branch_table(node), chosen.reshape(*chosen.shape[:2], -1))
         elif node.quadratic and "E" not in node.uses and node not in self.dual.slopes:
             self._quadratic(node, weight)
         elif curvature(node):

@@ -170,7 +170,7 @@ def lower_bound(
 
 
 def _mean_change(problem: Problem, atoms: Atoms, losses: Array) -> Array:
-    """Moves start at ``x``. If the spec keeps the adversary away from it, they start at the mean."""
+    """Moves start at ``x``, or at the mean if the spec keeps the adversary away from ``x``."""
 
     def from_start(start: Array) -> Array:
         before = problem.loss.scores(start[:, None]).mid.max(axis=2)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -43,7 +43,7 @@ class Distribution(Report):
         object.__setattr__(self, "points", places.reshape(len(masses), -1))
         object.__setattr__(self, "weights", masses)
 
-    def expect(self, f: Callable) -> Any:
+    def expect(self, f: Callable) -> float | np.ndarray:
         """The mean of ``f`` over the rows of ``points``. ``f`` may use CVXPY's functions."""
         values = [f(point.copy()) for point in self.points]
         arrays = [np.asarray(getattr(value, "value", value), float) for value in values]
@@ -51,7 +51,9 @@ class Distribution(Report):
             return float(self.weights @ np.array([array.item() for array in arrays]))
         return np.tensordot(self.weights, np.array(arrays), 1)
 
-    def sample(self, size: int, rng: Any = None) -> np.ndarray:
+    def sample(
+        self, size: int, rng: np.random.Generator | np.random.RandomState | int | None = None
+    ) -> np.ndarray:
         """Draw ``(size, d)`` points. ``rng`` is a NumPy generator or a seed."""
         rng = rng if isinstance(rng, np.random.RandomState) else np.random.default_rng(rng)
         return self.points[rng.choice(len(self.weights), size, p=self.weights)]
@@ -74,7 +76,11 @@ class Distributions(Sequence):
     def __len__(self) -> int:
         return self._count
 
-    def __getitem__(self, index: Any) -> Any:
+    @overload
+    def __getitem__(self, index: int) -> Distribution | None: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Distribution | None]: ...
+    def __getitem__(self, index: int | slice) -> Distribution | None | list[Distribution | None]:
         rows = range(self._count)[index]
         return [self._make(row) for row in rows] if isinstance(rows, range) else self._make(rows)
 
@@ -125,7 +131,7 @@ class WorstCase(Report):
             raise AttributeError(f"x has {len(self.values)} rows. Use .distributions[row].")
         return self.distributions[0]
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_curves": None}  # it holds CVXPY objects, which must not travel
 
     def _report(self) -> tuple[str, dict[str, object]]:

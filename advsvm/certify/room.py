@@ -14,7 +14,7 @@ import scipy.sparse as sp
 
 from advsvm.certify.cells import Cells
 from advsvm.spec.evaluation import LIBRARY_ERROR, IntervalEvaluator
-from advsvm.spec.interval import Array, Interval
+from advsvm.spec.interval import Array, Interval, as_interval
 from advsvm.spec.nodes import BY_MATRIX, Node, argument_matrices, product_map
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Constraint
@@ -66,6 +66,11 @@ class Room:
     mean_high: Array
     each_row: Excursions
     pooled: Excursions
+
+    @property
+    def empty(self) -> Array:
+        """Which cells ``(n, cells)`` hold no point."""
+        return np.any(self.low > self.high, axis=-1)
 
 
 def find_room(problem: Problem, cells: Cells, at_centre: IntervalEvaluator) -> Room:
@@ -168,7 +173,7 @@ def _through_linear(
         if not (limit.pooled and factor.shape[0] > 1 and (signed or (factor.low <= 0).any())):
             yield (
                 first,
-                _divided(limit, factor if node.op == "multiply" else Interval(1.0) / factor),
+                _divided(limit, factor if node.op == "multiply" else as_interval(1.0) / factor),
             )
     else:
         for arg in () if moves else fixed:
@@ -184,7 +189,7 @@ def _through_matrix(
 ) -> Iterator[tuple[Node, Limit]]:
     """A line of the matrix limits an entry that stands alone in it, or among positive terms."""
     blocks = [(arg, M) for arg, M in zip(args, matrices) if arg.random or not moves]
-    alone = sum(np.diff(M.indptr) for _, M in blocks) == 1
+    alone = np.equal(sum(np.diff(M.indptr) for _, M in blocks), 1)
     for arg, M in blocks:
         summed = len(blocks) == 1 and not moves and nonnegative(arg) and (M.data >= 0).all()
         lines = np.repeat(np.arange(M.shape[0]), np.diff(M.indptr))
@@ -288,9 +293,8 @@ def _combine(limits: list[Limit], n: int, cells: int, d: int) -> Room:
         return Excursions(up[:, 0], down[:, 0], (rise * rise + fall * fall).high[:, 0])
 
     high, below = sides([limit for limit in limits if limit.order == SURELY], (1, 1, d))
-    hull = Limit(
-        *(np.maximum(edge.max(axis=1, keepdims=True), 0) for edge in (high, below)), SURELY
-    )
+    up, down = (np.maximum(edge.max(axis=1, keepdims=True), 0) for edge in (high, below))
+    hull = Limit(up, down, SURELY)
     averaged = [limit for limit in limits if limit.order != SURELY]
     own = [limit for limit in averaged if not limit.pooled]
     means = [limit for limit in own if limit.order == ON_AVERAGE]

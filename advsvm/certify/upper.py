@@ -80,7 +80,7 @@ def dual_feasible(c: Constraint, multiplier: Array) -> tuple[Array, Array]:
     if c.relation == "==":
         return multiplier, np.zeros(multiplier.shape[:2], bool)
     if not c.semidefinite:
-        return np.maximum(multiplier, 0), (multiplier < 0).any(axis=-1)
+        return np.maximum(multiplier, 0), np.any(multiplier < 0, axis=-1)
     matrices, defect = semidefinite(multiplier.reshape(*multiplier.shape[:2], *c.slack.shape))
     return matrices.reshape(multiplier.shape), ~(defect <= INDEFINITE)
 
@@ -121,8 +121,10 @@ def _leftover(problem: Problem, cells: Cells, dual: DualPoint) -> _Leftover:
     return _Leftover(
         constant,
         np.concatenate([np.broadcast_to(c, (*shape, problem.d)) for c in coefficients], axis=-1),
-        *(np.concatenate(limits, axis=-1) for limits in (surely, each_row, pooled)),
-        (room.low > room.high).any(axis=-1),
+        np.concatenate(surely, axis=-1),
+        np.concatenate(each_row, axis=-1),
+        np.concatenate(pooled, axis=-1),
+        room.empty,
     )
 
 

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -153,7 +152,11 @@ class _Term:
     """
 
     def __init__(
-        self, constraint: Any, sizes: _Sizes, problem: cp.Problem, scale: float | None = None
+        self,
+        constraint: cp.Constraint,
+        sizes: _Sizes,
+        problem: cp.Problem,
+        scale: float | None = None,
     ) -> None:
         self.constraint, self.dual, self.complementarity = constraint, 0.0, 0.0
         kind, exponents = reading.kind(constraint), reading.exponents(constraint)
@@ -173,7 +176,7 @@ class _Term:
         self.expression = sum(_inner(part, slack) for part, slack in zip(parts, slacks))
 
 
-def _inner(weights: np.ndarray, slack: Any) -> Any:
+def _inner(weights: np.ndarray, slack: cp.Expression) -> cp.Expression | float:
     """``<weights, slack>``, without the entries of weight 0, which may be infinite."""
     used = np.flatnonzero(weights)
     return weights.ravel()[used] @ cp.vec(slack, order="C")[used] if len(used) else 0
@@ -226,7 +229,7 @@ def _sizes(
 
 
 def _lowest(
-    lagrangian: Any,
+    lagrangian: cp.Expression,
     problem: cp.Problem,
     point: np.ndarray,
     radius: np.ndarray,
@@ -246,11 +249,11 @@ def _lowest(
     return best.value, best.error
 
 
-def _has_values(constraint: Any) -> bool:
+def _has_values(constraint: cp.Constraint) -> bool:
     return all(reading.value(v) is not None for v in constraint.variables())
 
 
-def _value(expression: Any, problem: cp.Problem) -> np.ndarray:
+def _value(expression: cp.Expression, problem: cp.Problem) -> np.ndarray:
     value = reading.value(expression)
     if value is None:
         raise SpecError(

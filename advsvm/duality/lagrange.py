@@ -15,11 +15,11 @@ from advsvm.duality.program import program, sign
 class DualProblem(cp.Problem):
     """A ``cp.Problem`` whose ``multipliers`` map each primal constraint to its dual variable."""
 
-    multipliers: dict[Any, Any]
+    multipliers: dict[cp.Constraint, cp.Variable | list[cp.Variable]]
     _unit: cp.Problem  # the same without its constant and its multipliers, over `_size`
     _size: float
 
-    def solve(self, *args: Any, **kwargs: Any) -> float:
+    def solve(self, *args: object, **kwargs: object) -> float:
         """As ``cp.Problem.solve``, but the solver sees an objective of about size 1.
 
         Solvers stop early on a tiny objective, and mistake a huge one for an unbounded one.

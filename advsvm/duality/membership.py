@@ -1,5 +1,6 @@
 """How far numbers are from a cone, relative to the size of each entry."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,7 @@ def _in_pow(base: np.ndarray, top: np.ndarray, exponents: np.ndarray) -> bool:
     return bool((base >= 0).all() and (np.prod(base**exponents, axis=1) >= top).all())
 
 
-def _bisect(inside: Any) -> float:
+def _bisect(inside: Callable[[float], bool]) -> float:
     """The least ``s`` with ``inside(s)``, to four digits. Below 1e-17 it counts as 0."""
     low, high = -17.0, 17.0
     if inside(10**low):

@@ -5,7 +5,6 @@ then ``objective - Σ <multiplier, slack>``, which gives multipliers CVXPY's own
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -27,7 +26,7 @@ _KINDS = {
 }
 
 
-def check_problem(problem: Any) -> None:
+def check_problem(problem: cp.Problem) -> None:
     """Refuse what has no conic dual, naming the part at fault."""
     if not isinstance(problem, cp.Problem):
         raise SpecError(f"Expected a cvxpy.Problem, but got a {type(problem).__name__}.")
@@ -59,7 +58,7 @@ def check_problem(problem: Any) -> None:
             )
 
 
-def kind(constraint: Any) -> str:
+def kind(constraint: cp.Constraint) -> str:
     """The kind of the constraint's cone, as in ``Cone``."""
     for name, classes in _KINDS.items():
         if isinstance(constraint, classes):
@@ -70,14 +69,14 @@ def kind(constraint: Any) -> str:
     )
 
 
-def slacks(constraint: Any) -> list:
+def slacks(constraint: cp.Constraint) -> list:
     """The expressions that must lie in the cone, one for each part of the multiplier."""
     if isinstance(constraint, Equality | Zero | Inequality | NonPos):
         return [-constraint.expr]
     return list(constraint.args)
 
 
-def multipliers(constraint: Any) -> list[np.ndarray]:
+def multipliers(constraint: cp.Constraint) -> list[np.ndarray]:
     """The constraint's current multiplier, as one array for each slack."""
     parts = [v.value for v in constraint.dual_variables]
     if any(part is None or not np.isfinite(part).all() for part in parts):
@@ -88,14 +87,14 @@ def multipliers(constraint: Any) -> list[np.ndarray]:
     return [np.reshape(a, b.shape).astype(float) for a, b in zip(parts, slacks(constraint))]
 
 
-def with_slacks(constraint: Any, parts: Sequence) -> Any:
+def with_slacks(constraint: cp.Constraint, parts: Sequence) -> cp.Constraint:
     """A new constraint that puts ``parts`` in the same cone."""
     if kind(constraint) == "zero":
         return parts[0] == 0
     return parts[0] >= 0 if kind(constraint) == "nonneg" else constraint.copy(list(parts))
 
 
-def lines(constraint: Any, parts: Sequence[np.ndarray]) -> np.ndarray:
+def lines(constraint: cp.Constraint, parts: Sequence[np.ndarray]) -> np.ndarray:
     """Arrange numbers shaped like the slacks with one cone on each line, as in ``Cone``."""
     if kind(constraint) == "psd":
         order = parts[0].shape[-1]
@@ -107,7 +106,7 @@ def lines(constraint: Any, parts: Sequence[np.ndarray]) -> np.ndarray:
     return np.column_stack([part.ravel() for part in parts])
 
 
-def exponents(constraint: Any) -> np.ndarray | None:
+def exponents(constraint: cp.Constraint) -> np.ndarray | None:
     """For a power cone, the exponents of all entries of each line but the last."""
     if isinstance(constraint, cp.PowConeND):
         return _along_axis(constraint, constraint.alpha.value)
@@ -138,7 +137,7 @@ def is_plain(variable: cp.Variable) -> bool:
     return all(value is None or value is False for value in variable.attributes.values())
 
 
-def value(expression: Any) -> np.ndarray | None:
+def value(expression: cp.Expression) -> np.ndarray | None:
     """The expression's value as a dense array of its shape.
 
     Solvers end a hair outside domains, where ``x**1.5`` is NaN. Such an atom is evaluated on the
@@ -157,13 +156,13 @@ def value(expression: Any) -> np.ndarray | None:
     return np.asarray(result, dtype=float).reshape(expression.shape)
 
 
-def _along_axis(constraint: Any, array: Any) -> np.ndarray:
+def _along_axis(constraint: cp.Constraint, array: np.ndarray) -> np.ndarray:
     if np.ndim(array) < 2:
         return np.reshape(array, (1, -1))
     return array if constraint.axis == 1 else array.T
 
 
-def _nodes(problem: cp.Problem) -> Iterator[Any]:
+def _nodes(problem: cp.Problem) -> Iterator[cp.Expression | cp.Constraint]:
     """Each subexpression, once. The inside of an indicator is its own affair."""
     seen, stack = set(), [problem.objective, *problem.constraints]
     while stack:

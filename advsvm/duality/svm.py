@@ -4,10 +4,11 @@ Throughout, ``y`` is in {-1, +1}, ``C`` has one entry per row, and ``scores`` ho
 ``θ = Σ αᵢ yᵢ φ(xᵢ)``.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 
 from advsvm.errors import SolveError
 from advsvm.solvers.backend import solve
@@ -20,7 +21,7 @@ class SVMPrograms(NamedTuple):
     dual: cp.Problem
 
 
-def programs(features: Any, y: np.ndarray, C: np.ndarray) -> SVMPrograms:
+def programs(features: np.ndarray | sp.sparray, y: np.ndarray, C: np.ndarray) -> SVMPrograms:
     """Both programs, for the rows ``φ(xᵢ)`` of ``features``."""
     n, d = features.shape
     theta, intercept = cp.Variable(d, name="theta"), cp.Variable(name="intercept")
@@ -36,7 +37,9 @@ def programs(features: Any, y: np.ndarray, C: np.ndarray) -> SVMPrograms:
     return SVMPrograms(primal, dual)
 
 
-def solve_program(form: str, features: Any, y: np.ndarray, C: np.ndarray) -> np.ndarray:
+def solve_program(
+    form: str, features: np.ndarray | sp.sparray, y: np.ndarray, C: np.ndarray
+) -> np.ndarray:
     """``α`` from the "primal" or the "dual" program, with entries near a bound moved onto it."""
     if isinstance(features, np.ndarray):  # the intercept absorbs a shift, so α stays the same
         features = features - features.mean(axis=0)

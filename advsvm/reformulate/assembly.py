@@ -32,7 +32,7 @@ class Assembly:
     """
 
     def __init__(self, space: Space, occupied: Array, total_mass: int) -> None:
-        """Only the ``occupied`` ``(n, cells)`` get an atom. Row ``total_mass`` gains a constant 1."""
+        """Only ``occupied`` ``(n, cells)`` get an atom. Row ``total_mass`` gains a constant 1."""
         n, B, height, width = space.n, space.cells, space.height, space.width
         line, r, c, v = _coefficients(space)
         level = np.concatenate([np.full(g.binds.shape[1], g.level) for g in space.groups])

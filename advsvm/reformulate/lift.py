@@ -129,7 +129,7 @@ class Lift:
         return Form((left.data[a] * right.data[b], where), shape)
 
     def secants(self, low: Array, high: Array) -> Form:
-        """``(xbar - low) * (high - xbar)`` for edges ``(n, cells, d)`` measured from each centre."""
+        """``(xbar - low) * (high - xbar)`` for edges ``(n, cells, d)`` taken from each centre."""
         step = self.space.layout.step
         parts = [scaled(self.space.u, (low + high) * step), constant(-low * high)]
         return total([*parts, scaled(self.diagonal, -(step**2))])

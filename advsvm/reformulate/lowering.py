@@ -47,7 +47,8 @@ class Lowering(Space):
         The columns whose prices are the fields of a ``DualPoint`` with those names. The last are
         the slopes that were left out of the moments, which the stated means have to cancel.
     rows, slack_bends, entry_bends
-        For each constraint: its rows, its curvatures, and which way each entry of its slack mostly bends.
+        For each constraint: its rows, its curvatures, and which way each entry of its slack mostly
+        bends.
     bounded
         The functions inside ``E`` that are only bounded, by a column of their own.
     """
@@ -96,7 +97,7 @@ class Lowering(Space):
     def _impose(self, c: Constraint, binds: Array) -> None:
         """Add a constraint, with each entry at unit size."""
         self.level = Level.POOL if c.pooled else Level.ROW if c.moments else Level.ATOM
-        self.binds = binds.any(axis=1, keepdims=True)
+        self.binds = np.any(binds, axis=1, keepdims=True)
         try:
             slack = self.form(c.slack)
             bends = self.slack_bends[c] = self.curvatures(slack)
@@ -127,7 +128,7 @@ class Lowering(Space):
         self.rows[c] = self.require(self.each(unpack(order).T, slack), "psd")
 
     def _without_means(self, slack: Form) -> Form:
-        """Leave out the multiples of ``E δ`` that are zero, which can dwarf the rest of a moment."""
+        """Leave out the multiples of ``E δ`` that are zero. They can dwarf the rest of a moment."""
         size, step = slack.shape[0] // self.lines, self.layout.step.reshape(self.lines, -1)
         home = self.home_lines()
         slopes = slack[(home[:, None] * size + np.arange(size)).ravel()]
@@ -146,7 +147,7 @@ class Lowering(Space):
         return total([slack, matrix @ total([self._mean_perturbation, -moves])])
 
     def _without_rounding(self, c: Constraint, slack: Form) -> Form:
-        """A mean's constant, or an entry that cannot move, is zero if only rounding says otherwise."""
+        """A mean's constant, or an entry that cannot move, is zero if it is so to rounding."""
         noise = np.broadcast_to(
             self._at_centre.flat(c.slack).radii, (self.n, self.cells, c.slack.size)
         )
@@ -185,11 +186,11 @@ class Lowering(Space):
         if not curvature(node):
             self._refuse()
         args = self._arguments(node)
-        if node in self.winners:
+        if node in self.winners and node.branches:
             chosen = np.flatnonzero(
                 np.broadcast_to(self.winners[node], (self.n, *self.winners[node].shape))
             )
-            return self.form(node.branches)[chosen]  # type: ignore[arg-type]
+            return self.form(node.branches)[chosen]
         if any(outer.op == "E" for outer in self._within):
             self.bounded.append(node)
         if not in_table(node):

@@ -30,7 +30,7 @@ class StatedMeans:
         return ~np.isnan(self.value)
 
     def cancel(self, slope: Array, problem: Problem, multipliers: dict[Constraint, Array]) -> None:
-        """Change the multipliers of the means, so that they also cancel this ``slope`` ``(n, d)``."""
+        """Change the multipliers of the means, so that they also cancel ``slope`` ``(n, d)``."""
         for index in np.unique(self.constraint[self.fixed]):
             rows, axes = np.nonzero(self.fixed & (self.constraint == index))
             multiplier = multipliers[problem.constraints[index]]
@@ -45,7 +45,8 @@ def states_mean(c: Constraint) -> bool:
 
 def stated_means(problem: Problem) -> StatedMeans:
     X, (n, d) = problem.X, problem.X.shape
-    means = StatedMeans(np.full((n, d), np.nan), *np.zeros((2, n, d), int), np.ones((n, d)))
+    constraint, entry = np.zeros((2, n, d), int)
+    means = StatedMeans(np.full((n, d), np.nan), constraint, entry, np.ones((n, d)))
     at_x = problem.on(X[:, None])
     for index, c in enumerate(problem.constraints):
         if states_mean(c):

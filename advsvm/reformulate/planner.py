@@ -98,7 +98,7 @@ def compile_problem(problem: Problem, form: str, tight: bool = True) -> Compiled
     """Apply rules until one gives a program. Unless ``tight``, it may relax what it need not."""
     rule = first = plan(problem, form, shown=True)
     check_size(problem.n * problem.loss.count, problem.d // _SPARSITY, False)
-    reductions = []
+    reductions: list[Reduction] = []
     while True:
         result = (
             rule.program(problem)

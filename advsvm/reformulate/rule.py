@@ -46,13 +46,20 @@ class Program(ABC):
     """The worst case is the largest ``(M @ θ + offset) @ z / n`` over a conic ``set``.
 
     ``θ`` lists the coefficients of the loss, and may be affine in the user's variables.
-    ``rewrites`` names the steps that led here, and ``relaxed`` the constraints that they loosened.
     """
 
     set: ConicSet
     scaling: Scaling
-    rewrites: list[str]
-    relaxed: list[Constraint]
+
+    @property
+    @abstractmethod
+    def rewrites(self) -> list[str]:
+        """The steps that led here."""
+
+    @property
+    def relaxed(self) -> list[Constraint]:
+        """The constraints that those steps loosened."""
+        return []
 
     @abstractmethod
     def cost_map(self) -> tuple[sp.csr_array, Array]:

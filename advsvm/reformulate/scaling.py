@@ -19,7 +19,7 @@ CRAMPED = 64
 """A move that is this many times shorter than the room for it only shows that a face is near."""
 
 SKEW = 8
-"""A mean near an edge bounds the mean move. Rare moves go further, so allow this many times more."""
+"""A mean near an edge bounds the mean move. Rare moves go further, so allow this factor more."""
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ def _steps(problem: Problem, centre: Array, fixed: Array, room: Room, spread: Ar
 
 
 def _wanted(problem: Problem, centre: Array, fixed: Array) -> Array:
-    """How far a coordinate can move the way that raises the loss, or both ways if its mean is fixed."""
+    """How far a coordinate can move to raise the loss, or either way if its mean is fixed."""
     walls = [c for c in problem.constraints if c.relation != "==" or (c.moments and c.curved)]
     up, down = (reach(problem, centre, walls, (sign,)) for sign in (1, -1))
     loss = problem.loss

@@ -44,7 +44,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Group:
-    """Forms that must lie in cones, from row ``first`` on. ``binds`` ``(cells, size)`` says where."""
+    """Forms from row ``first`` on, which must lie in cones where ``binds`` ``(cells, size)``."""
 
     form: Form
     first: int

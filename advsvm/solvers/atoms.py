@@ -17,7 +17,7 @@ from advsvm.spec.problem import Problem
 
 ESCAPING_MASS, ESCAPING_DISTANCE = 1e-5, 30
 """An atom stands for mass that escapes in a limit if it is lighter than this, and lies so many
-times further out than where its piece takes over. Atoms of a true optimum lie at about twice that."""
+times further out than where its piece takes over. A true optimum has atoms at about twice that."""
 
 _INSIDE = 8 * EPS  # a proved box is a little too large, and adding the centre rounds again
 

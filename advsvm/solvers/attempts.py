@@ -1,6 +1,7 @@
 """The ways to solve the general program, from the cheapest on. Each yields candidates."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -26,7 +27,7 @@ MAX_RESCALINGS = 3
 
 @dataclass
 class Job:
-    """Some rows of a problem for the general rule. ``relaxed`` is what its last program loosened."""
+    """Some rows of a problem for the general rule. Its last program loosened ``relaxed``."""
 
     rule: General
     problem: Problem
@@ -41,10 +42,8 @@ class Job:
         places = anchors(self.problem, scaling) if far else None
         program = self.rule.program(self.problem, scaling, False, places)
         if tight and program.relaxed:
-            try:
+            with suppress(TooLarge):
                 program = self.rule.program(self.problem, scaling, True, places)
-            except TooLarge:
-                pass
         self.relaxed = program.relaxed
         return program
 

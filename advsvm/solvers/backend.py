@@ -125,7 +125,7 @@ def _clarabel_cones(cone: Cone) -> tuple[Array, list]:
     return cone.rows.ravel(), [one] * count
 
 
-def _clarabel_tolerances(accuracy: float) -> dict[str, Any]:
+def _clarabel_tolerances(accuracy: float) -> dict[str, float]:
     return dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), accuracy)
 
 

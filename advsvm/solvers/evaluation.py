@@ -21,7 +21,7 @@ from advsvm.spec.interval import Array
 from advsvm.spec.problem import Problem
 
 KEPT = 10_000_000
-"""How many numbers a result holds in its distributions. The others are made again when asked for."""
+"""How many numbers a result holds in its distributions. The others are made again on request."""
 
 
 def evaluate(problem: Problem, options: Options) -> WorstCase:

@@ -15,7 +15,7 @@ NOISE = 1e-7
 
 
 def corrected(cones: ConicSet, cost: Array, y: Array, movable: Array | None = None) -> Array:
-    """The nearest point that solves the dual's equations. It needs a margin to stay in its cones."""
+    """The nearest point that solves the dual's equations. Only a margin keeps it in its cones."""
     movable = np.ones(len(y), bool) if movable is None else movable
     G, y = cones.G[movable].T.tocsr(), y.copy()
     for _ in range(2):  # the second pass leaves only the rounding of the residual itself

@@ -69,7 +69,7 @@ def repair(
             break
         if not coupled:
             rows, part, few = rows[unmet], part.take(unmet.nonzero()[0]), few.take(unmet)
-        # Where two inequalities leave no room between them, only a step without a margin meets both.
+        # If two inequalities leave no room between them, only a step without a margin meets both.
         moved, hopeful = _step(
             part, scaling.centre[rows], scaling.step[rows], few, balance, turn % 3 < 2
         )
@@ -140,7 +140,7 @@ def _linearise(problem: Problem, atoms: Atoms) -> list[_Equations]:
         slack, J = values.flat(c.slack), derivatives(c.slack)
         row = np.broadcast_to(np.arange(slack.shape[0])[:, None, None], slack.shape)
         if c.semidefinite:
-            parts.append(_near_null_space(c, slack, J, binds.any(axis=2)))
+            parts.append(_near_null_space(c, slack, J, np.any(binds, axis=2)))
         else:
             used = np.flatnonzero(binds & np.isfinite(slack.mid))
             exact = np.full(len(used), c.relation == "==")

@@ -94,10 +94,11 @@ class Solution:
         return best
 
     def _recovery(self, worth: float) -> Recovery:
+        assert self.z is not None
         program = self.compiled.program
         return Recovery(
             self._inner, program.scaling, program.moments(self.z), self.tol, worth=worth
-        )  # type: ignore[arg-type]
+        )
 
     def _dual_candidates(self) -> Iterator[Candidate]:
         program, inner = self.compiled.program, self._inner

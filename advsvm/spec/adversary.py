@@ -16,7 +16,7 @@ from advsvm.errors import SpecError
 from advsvm.spec.trees import Expectation, quote
 
 
-def E(expr: Any, pooled: bool = False) -> Any:
+def E(expr: cp.Expression, pooled: bool = False) -> cp.Expression:
     """The expectation of ``expr`` under the adversary's distribution, as a CVXPY expression.
 
     Parameters
@@ -40,7 +40,7 @@ def E(expr: Any, pooled: bool = False) -> Any:
     return Expectation(expr, bool(pooled))
 
 
-def outer(v: Any) -> Any:
+def outer(v: cp.Expression) -> cp.Expression:
     """The matrix ``v vᵀ``, for ``E(outer(v)) << S`` and ``E(outer(v)) == S``.
 
     Examples
@@ -53,7 +53,9 @@ def outer(v: Any) -> Any:
     return cp.outer(flat, flat)
 
 
-def call(function: Callable, *args: Any, row_data: Any, **params: Any) -> list:
+def call(
+    function: Callable, *args: cp.Expression, row_data: cp.Expression | None, **params: object
+) -> list:
     """Call a user's function that returns constraints, with ``row_data`` if it asks for that."""
     if wants_row_data(function):
         if row_data is None:
@@ -122,7 +124,9 @@ class Adversary:
         self._check({**self._params, **params})
         self._params = {**self._params, **params}
 
-    def _constraints(self, xbar: Any, x: Any, row_data: Any) -> list:
+    def _constraints(
+        self, xbar: cp.Expression, x: cp.Expression, row_data: cp.Expression | None
+    ) -> list:
         params = {name: _plain(value) for name, value in self._params.items()}
         return call(self._spec, xbar, x, row_data=row_data, **params)
 
@@ -132,7 +136,7 @@ class Adversary:
         except KeyError:
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}") from None
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name in self.__dict__.get("_params", ()):
             self._update({name: value})
         else:
@@ -225,7 +229,9 @@ class Both(Adversary):
         if not all(isinstance(part, Adversary) for part in params.values()):
             raise SpecError("The parts of `left & right` must be adversaries.")
 
-    def _constraints(self, xbar: Any, x: Any, row_data: Any) -> list:
+    def _constraints(
+        self, xbar: cp.Expression, x: cp.Expression, row_data: cp.Expression | None
+    ) -> list:
         return [c for part in self._params.values() for c in part._constraints(xbar, x, row_data)]
 
     def __repr__(self) -> str:
@@ -245,7 +251,7 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def _brief(value: Any) -> str:
+def _brief(value: object) -> str:
     array = _plain(value)
     if isinstance(array, np.ndarray):
         return f"<array {array.shape}>" if array.size > 9 else str(array.tolist())

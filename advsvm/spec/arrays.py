@@ -37,7 +37,7 @@ def as_floats(
     return array
 
 
-def as_tolerance(tol: Any) -> float:
+def as_tolerance(tol: object) -> float:
     """Check a ``tol=`` argument."""
     value = as_floats(tol, "tol")
     if value.ndim or value <= 0:

@@ -60,8 +60,9 @@ class Derivatives:
         weights = np.ones((n, m)) if self.at.weights is None else self.at.weights
         values = _lines(self.at.flat(node.args[0]), (n, m)).reshape(n, m, size)
         values = np.where(weights[..., None] > 0, values, 0)
-        pooled = node.data and self.at.shares is not None
-        share = self.at.shares[:, None, None] if pooled else np.ones((n, 1, 1))  # type: ignore[index]
+        shares = self.at.shares if node.data else None
+        pooled = shares is not None
+        share = np.ones((n, 1, 1)) if shares is None else shares[:, None, None]
         row, atom, entry = np.indices((n, m, size)).reshape(3, -1)
         lines, height = (entry, size) if pooled else (row * size + entry, n * size)
         factors = np.broadcast_to(share * weights[..., None], values.shape).ravel()

@@ -20,6 +20,7 @@ LIBRARY_ERROR = 8
 """How many operations a call of ``exp``, ``log`` or ``**`` counts as. NumPy's err by 1 to 4."""
 
 _ARITHMETIC = {"add": add, "multiply": mul, "divide": truediv}
+_FUNCTIONS: dict[str, np.ufunc] = {"abs": np.abs, "exp": np.exp, "log": np.log, "entr": entr}
 
 Value = TypeVar("Value", Array, Interval)
 
@@ -171,7 +172,7 @@ def _entry_by_entry(node: Node, args: list[Array]) -> Array:
     if node.op == "power":
         confined = node.random and node.one_sided  # as in CVXPY
         return (np.where(u < 0, np.nan, u) if confined else u) ** node.data
-    return {"abs": np.abs, "exp": np.exp, "log": np.log, "entr": entr}[node.op](u)  # type: ignore[operator]
+    return _FUNCTIONS[node.op](u)
 
 
 def _function_interval(node: Node, args: list[Interval]) -> Interval:

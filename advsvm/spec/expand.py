@@ -89,7 +89,7 @@ class _Expansion:
             _stack(
                 [self.pieces(branches, _only(weights, e, e * k + j, branches)) for j in range(k)]
             )
-            for e in np.flatnonzero(weights.mid)
+            for e in np.flatnonzero(weights.mid).tolist()
         )
         return reduce(_sum_of_maxima, maxima)
 

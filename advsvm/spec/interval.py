@@ -10,6 +10,7 @@ A result of exactly zero is charged nothing, so ``x - x`` stays exact. Underflow
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import EllipsisType
 from typing import TypeAlias
 
 import numpy as np
@@ -19,9 +20,11 @@ EPS = float(np.finfo(float).eps)
 
 Array: TypeAlias = np.ndarray
 Operand: TypeAlias = "Interval | Array | float"
+_Axis: TypeAlias = int | slice | Array | EllipsisType | None
+Index: TypeAlias = _Axis | tuple[_Axis, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Interval:
     """Numbers that are known to lie within ``radius`` of ``mid``. ``Interval(x)`` is exact."""
 
@@ -35,7 +38,7 @@ class Interval:
         cls, mid: Array, operations: Array | float = 1, inherited: Array | float = 0.0
     ) -> "Interval":
         """The result of so many operations that cancel nothing, on inputs with some error."""
-        radius = operations * EPS * np.abs(mid)
+        radius = np.abs(mid) * (operations * EPS)
         return cls(mid, radius if _is_zero(inherited) else radius + inherited)
 
     @property
@@ -44,7 +47,7 @@ class Interval:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.shape(self.mid)
+        return getattr(self.mid, "shape", ())
 
     @property
     def high(self) -> Array:
@@ -69,8 +72,8 @@ class Interval:
     def reshape(self, *shape: int) -> "Interval":
         return self if shape == self.shape else self.map(lambda array: np.reshape(array, shape))
 
-    def __getitem__(self, index: object) -> "Interval":
-        return self.map(lambda array: array[index])  # type: ignore[call-overload]
+    def __getitem__(self, index: Index) -> "Interval":
+        return self.map(lambda array: array[index])
 
     def __neg__(self) -> "Interval":
         return Interval(-self.mid, self.radius)
@@ -110,7 +113,7 @@ class Interval:
     def __matmul__(self, other: "Interval | Array | sp.sparray") -> "Interval":
         if sp.issparse(other):
             return self._times_sparse(other)
-        other = as_interval(other)  # type: ignore[arg-type]
+        other = as_interval(other)
         slack = self.shape[-1] * EPS * np.abs(self.mid)
         radius = _plus(slack, self.radius) @ other.magnitude
         if not other.exact:
@@ -150,10 +153,12 @@ class Interval:
 
     def total(self) -> "Interval":
         """The sum over the first axis, by halves, so that its error grows like ``log(n)``."""
-        terms = self
-        while (half := terms.shape[0] // 2) > 0:
-            terms = concatenate([terms[:half] + terms[half : 2 * half], terms[2 * half :]], 0)
-        return terms[0]
+        terms, rounds = self.mid, 0
+        while (half := len(terms) // 2) > 0:
+            terms = np.concatenate([terms[:half] + terms[half : 2 * half], terms[2 * half :]])
+            rounds += 1
+        errors = Interval.rounded(self.mid, rounds, self.radius).radii
+        return Interval(terms[0], errors.sum(axis=0) * (1 + len(errors) * EPS))
 
     def max(self, axis: int) -> "Interval":
         """The maximum, whose radius owes nothing to entries that are surely smaller."""
@@ -166,6 +171,8 @@ class Interval:
     @property
     def radii(self) -> Array:
         """The radius of every entry."""
+        if isinstance(self.radius, np.ndarray) and self.radius.shape == self.shape:
+            return self.radius
         return np.broadcast_to(self.radius, self.shape)
 
 

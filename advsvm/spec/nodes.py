@@ -243,7 +243,7 @@ def product_map(node: Node, side: int, factor: Array, n: int) -> sp.csr_array:
     """The matrix of a product as a function of one ``side``, when the other is ``factor``."""
     factor = factor.reshape(-1, node.args[1 - side].size)
     rows, *picks = factor_pairs(node)
-    used = factor.any(axis=0)[picks[1 - side]]
+    used = np.any(factor, axis=0)[picks[1 - side]]
     shape = node.size, node.args[side].size
     return repeated(rows[used], picks[side][used], factor[:, picks[1 - side][used]], shape, n)
 
@@ -254,7 +254,8 @@ def factor_pairs(node: Node) -> tuple[Array, Array, Array]:
         every = np.arange(node.args[0].size)
         return every if node.op == "power" else np.zeros_like(every), every, every
     if node.op != "matmul":
-        return np.arange(node.size), *(arg.entries(node.shape) for arg in node.args)  # type: ignore[return-value]
+        first, second = (arg.entries(node.shape) for arg in node.args)
+        return np.arange(node.size), first, second
     left, right = (np.arange(arg.size).reshape(arg.shape) for arg in node.args)
     inner = left.shape[-1]
     left, right = np.broadcast_arrays(left.reshape(-1, 1, inner), right.reshape(inner, -1).T)

@@ -4,6 +4,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from advsvm.errors import SpecError
 from advsvm.spec.adversary import Adversary, E, outer
@@ -34,7 +35,7 @@ class _Preset(Adversary):
                 raise SpecError(f"{name} must be {what}, but it is {value!r}.")
 
 
-def _number(value: Any) -> float:
+def _number(value: float | str) -> float:
     if isinstance(value, str):
         raise SpecError(
             f"{value!r} is chosen from the training data, so only an estimator can use it. "
@@ -43,8 +44,8 @@ def _number(value: Any) -> float:
     return float(value)
 
 
-def _norm(v: Any, p: Any) -> Any:
-    return cp.norm(v, {1: 1, 2: 2}.get(p, float(p))) if v.size > 1 else cp.norm1(v)
+def _norm(v: cp.Expression, p: float) -> cp.Expression:
+    return cp.norm(v, int(p) if p in (1, 2) else float(p)) if v.size > 1 else cp.norm1(v)
 
 
 class MeanNorm(_Preset):
@@ -69,7 +70,7 @@ class MeanNorm(_Preset):
         super().__init__(sigma=sigma, p=p)
 
     @staticmethod
-    def _spec(xbar: Any, x: Any, sigma: Any, p: Any) -> list:
+    def _spec(xbar: cp.Expression, x: cp.Expression, sigma: float | str, p: float) -> list:
         return [E(xbar) == x, E(_norm(xbar - x, p)) <= _number(sigma)]
 
 
@@ -93,7 +94,7 @@ class MeanSquare(_Preset):
         super().__init__(sigma=sigma)
 
     @staticmethod
-    def _spec(xbar: Any, x: Any, sigma: Any) -> list:
+    def _spec(xbar: cp.Expression, x: cp.Expression, sigma: float | str) -> list:
         return [E(xbar) == x, E(cp.sum_squares(xbar - x)) <= _number(sigma)]
 
 
@@ -111,7 +112,7 @@ class Covariance(_Preset):
     Covariance(S=[[2, 1], [1, 2]])
     """
 
-    def __init__(self, S: Any) -> None:
+    def __init__(self, S: ArrayLike) -> None:
         super().__init__(S=S)
 
     def _check(self, params: dict[str, Any]) -> None:
@@ -125,7 +126,7 @@ class Covariance(_Preset):
             raise SpecError("S is not positive semidefinite. Clip its eigenvalues at zero.")
 
     @staticmethod
-    def _spec(xbar: Any, x: Any, S: Any) -> list:
+    def _spec(xbar: cp.Expression, x: cp.Expression, S: ArrayLike) -> list:
         S = np.atleast_2d(as_floats(S, "S"))
         if len(S) != xbar.size:
             raise SpecError(
@@ -149,7 +150,7 @@ class Wasserstein(_Preset):
         super().__init__(radius=radius, p=p)
 
     @staticmethod
-    def _spec(xbar: Any, x: Any, radius: Any, p: Any) -> list:
+    def _spec(xbar: cp.Expression, x: cp.Expression, radius: float, p: float) -> list:
         return [E(_norm(xbar - x, p), pooled=True) <= _number(radius)]
 
 
@@ -167,7 +168,7 @@ class Ball(_Preset):
         super().__init__(radius=radius, p=p)
 
     @staticmethod
-    def _spec(xbar: Any, x: Any, radius: Any, p: Any) -> list:
+    def _spec(xbar: cp.Expression, x: cp.Expression, radius: float, p: float) -> list:
         return [_norm(xbar - x, p) <= _number(radius)]
 
 
@@ -185,7 +186,7 @@ class Box(_Preset):
     MeanSquare(sigma=0.5) & Box(lower=0, upper=1)
     """
 
-    def __init__(self, lower: Any, upper: Any) -> None:
+    def __init__(self, lower: ArrayLike, upper: ArrayLike) -> None:
         super().__init__(lower=lower, upper=upper)
 
     def _check(self, params: dict[str, Any]) -> None:
@@ -199,7 +200,7 @@ class Box(_Preset):
             raise SpecError("The box is empty, since lower exceeds upper. Swap or widen them.")
 
     @staticmethod
-    def _spec(xbar: Any, x: Any, lower: Any, upper: Any) -> list:
+    def _spec(xbar: cp.Expression, x: cp.Expression, lower: ArrayLike, upper: ArrayLike) -> list:
         lower, upper = (np.squeeze(as_floats(b, "bound", infinite=True)) for b in (lower, upper))
         if {lower.size, upper.size} - {1, xbar.size}:
             raise SpecError(

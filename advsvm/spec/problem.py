@@ -1,7 +1,8 @@
 """A problem as the user wrote it: constraints, a loss, and the rows that they apply to."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,8 +18,6 @@ from advsvm.spec.tracing import Constraint, trace
 from advsvm.spec.trees import nonnegative
 
 _ASYMMETRY = 1e-9  # of a matrix's entries; this much is taken for rounding in the user's hands
-
-Points = TypeVar("Points", Array, Interval)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,10 +106,14 @@ class Problem:
     ) -> IntervalEvaluator:
         """As `on`, with rounding errors. Distributions have their pooled moments averaged."""
         shares = self.exact_shares() if weights is not None and self.pooled else None
-        return IntervalEvaluator(self.leaves(points), weights, shares)  # type: ignore[type-var]
+        return IntervalEvaluator(self.leaves(points), weights, shares)
 
-    def leaves(self, points: Points) -> dict[str, Points | Array]:
-        leaves: dict[str, Points | Array] = {k: v[:, None] for k, v in self.loss.leaves.items()}
+    @overload
+    def leaves(self, points: Array) -> dict[str, Array]: ...
+    @overload
+    def leaves(self, points: Interval) -> Mapping[str, Array | Interval]: ...
+    def leaves(self, points: Array | Interval) -> Mapping[str, Array | Interval]:
+        leaves: dict[str, Array | Interval] = {k: v[:, None] for k, v in self.loss.leaves.items()}
         leaves["xbar"] = points.reshape(*points.shape[:2], *self.shape)
         leaves["x"] = self.X.reshape(-1, 1, *self.shape)
         if self.row_data is not None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NoReturn
 
 import cvxpy as cp
 import numpy as np
@@ -46,14 +46,14 @@ class _Identity(AffAtom):
     def shape_from_args(self) -> tuple[int, ...]:
         return self.args[0].shape
 
-    def numeric(self, values: list) -> Any:
+    def numeric(self, values: list[np.ndarray]) -> np.ndarray:
         return values[0]
 
 
 class Expectation(_Identity):
     """The atom behind ``E``. It is affine, so CVXPY's operators accept it on either side."""
 
-    def __init__(self, expr: Any, pooled: bool = False) -> None:
+    def __init__(self, expr: cp.Expression, pooled: bool = False) -> None:
         self.pooled = pooled
         super().__init__(expr)
 
@@ -63,7 +63,7 @@ class Expectation(_Identity):
     def name(self) -> str:
         return f"E({self.args[0].name()}{', pooled=True' if self.pooled else ''})"
 
-    def graph_implementation(self, *args: Any, **kwargs: Any) -> Any:
+    def graph_implementation(self, *args: object, **kwargs: object) -> NoReturn:
         raise SpecError(
             f"{self.name()}: E(...) has a meaning only in an Adversary's constraints. To put a "
             "worst-case expectation in a CVXPY problem, use sup_expectation."
@@ -73,12 +73,16 @@ class Expectation(_Identity):
 class Risk(_Identity):
     """The least value of an objective over hidden variables. Reading ``value`` may solve."""
 
-    def __init__(self, expr: Any, evaluate: Callable[[], float | None], cost: Any) -> None:
+    def __init__(
+        self, expr: cp.Expression, evaluate: Callable[[], float | None], cost: cp.Expression
+    ) -> None:
         self.evaluate, self.cost = evaluate, cost
         super().__init__(expr)
 
     @classmethod
-    def of(cls, objective: Any, constraints: list, evaluate: Callable[[], float | None]) -> "Risk":
+    def of(
+        cls, objective: cp.Expression, constraints: list, evaluate: Callable[[], float | None]
+    ) -> "Risk":
         """The user's variables and parameters enter only the first constraint."""
         return cls(objective + _indicator(constraints), evaluate, constraints[0].expr)
 
@@ -93,23 +97,25 @@ class Risk(_Identity):
     def name(self) -> str:
         return "sup_expectation(...)"
 
-    def graph_implementation(self, arg_objs: list, shape: Any, data: Any = None) -> tuple:
+    def graph_implementation(
+        self, arg_objs: list, shape: tuple[int, ...], data: object = None
+    ) -> tuple:
         return arg_objs[0], []
 
     def _value_impl(self) -> float | None:
         return self.evaluate()
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> NoReturn:
         raise SpecError(
             "A sup_expectation cannot be pickled or deep-copied. Store the adversary and the data, "
             "and call sup_expectation again."
         )
 
-    def __deepcopy__(self, memo: dict) -> Any:
-        return self.__reduce__()
+    def __deepcopy__(self, memo: dict) -> NoReturn:
+        self.__reduce__()
 
 
-def _indicator(constraints: list) -> Any:
+def _indicator(constraints: list) -> cp.Expression:
     """CVXPY's own ``copy`` fails on an indicator, and it is how parameters get their values."""
     indicator = cp.transforms.indicator(constraints)
     indicator.copy = lambda args=None, id_objects=None: _indicator(args or constraints)

@@ -61,15 +61,16 @@ class EnclosingBall(Rule):
     def _from_unit(
         self, problem: Problem, found: list[Term], unit: Candidate, tol: float
     ) -> Candidate:
-        centre = unit.dual and unit.dual.multipliers.get(self._unit.constraints[0])
+        centre = unit.dual.multipliers.get(self._unit.constraints[0]) if unit.dual else None
         dual = None if centre is None else self._dual(problem, found, known(centre[:, 0]))
         return Candidate(unit.atoms and _atoms(problem, found, unit.atoms, tol), dual)
 
     def _dual(self, problem: Problem, found: list[Term], centre: Array) -> DualPoint:
         """Any centre gives a ball round the slopes, and so a bound."""
+        assert self.family
         loss, by_kind = problem.loss, self.rows_share_terms
         away = loss.A.mid - centre[:, None]
-        radius = norm(away, self.family.q).max(axis=1, keepdims=True) * (1 + CURVATURE_MARGIN)  # type: ignore[union-attr]
+        radius = norm(away, self.family.q).max(axis=1, keepdims=True) * (1 + CURVATURE_MARGIN)
         rows = loss.kinds(problem.n)[0] if by_kind else np.arange(problem.n)
         beta = loss.take(rows).slope_of(np.zeros(len(rows), int)) - away[:, 0]
         return term_dual(problem.X, found, beta, [(radius, away)], by_kind)

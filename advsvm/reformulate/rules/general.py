@@ -10,6 +10,7 @@ those moments linear.
 
 from functools import cached_property
 from math import prod
+from typing import ClassVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -35,9 +36,9 @@ MAX_CELLS = 64  # for each piece; beyond it the support is not cut
 
 
 class General(Rule):
-    forms = ("cone", "auto", "lmi")
+    forms: ClassVar[tuple[str, ...]] = ("cone", "auto", "lmi")
 
-    def refusal(self) -> None:
+    def refusal(self) -> str | None:
         return None
 
     def apply(self, problem: Problem) -> "GeneralProgram":
@@ -67,11 +68,11 @@ class General(Rule):
 
 
 class OnEdge(General):
-    """The general program leaves out what cannot move, and so is smaller if a mean is on an edge."""
+    """The general program leaves out what cannot move, so is smaller if a mean is on an edge."""
 
     forms = ("reduced", "auto")
 
-    def refusal(self) -> str | None:  # type: ignore[override]
+    def refusal(self) -> str | None:
         problem, means = self.whole, stated_means(self.whole) if self.whole.support else None
         if means and means.fixed.any():
             room = room_about(problem, np.where(means.fixed, means.value, problem.X))
@@ -99,7 +100,7 @@ class GeneralProgram(Program):
         self.scaling = scaling or choose_scaling(problem)
         check_domains(problem, self.scaling.centre)
         self.room = find_room(problem, self.cells, problem.enclose(self.scaling.centre[:, None]))
-        self.occupied = ~(self.room.low > self.room.high).any(axis=2)
+        self.occupied = ~self.room.empty
         self.layout = self._layout(anchors)
         self.space = Lowering(problem, self.scaling, self.layout, self.cells, self.room, lift, lmi)
         if lift != "full":
@@ -108,11 +109,11 @@ class GeneralProgram(Program):
         self.set = self.assembly.set
 
     @cached_property
-    def relaxed(self) -> list[Constraint]:  # type: ignore[override]
+    def relaxed(self) -> list[Constraint]:
         return relaxed(self.space, self.cells, self.room)
 
     @property
-    def rewrites(self) -> list[str]:  # type: ignore[override]
+    def rewrites(self) -> list[str]:
         space, cells = self.space, self.cells.count // self.problem.loss.count
         steps = ["centre and scale each coordinate", "one atom for each piece (Jensen)"]
         if pinned := int((self.scaling.step == 0).sum()):
@@ -202,7 +203,7 @@ class GeneralProgram(Program):
         weights: Array | None = None,
         left_out: Array | float = 0.0,
     ) -> DualPoint:
-        """``weights`` ``(n,)`` multiplied the rows' losses, from whose slopes ``left_out`` was taken."""
+        """``weights`` ``(n,)`` multiplied the losses, whose slopes had ``left_out`` removed."""
         space, assembly = self.space, self.assembly
         weights = problem.n * problem.shares if weights is None else weights
         prices = np.append(assembly.sensitivity.T @ y, 0)

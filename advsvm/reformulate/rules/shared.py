@@ -22,6 +22,7 @@ from advsvm.spec.interval import Array, Interval
 from advsvm.spec.pieces import Loss
 from advsvm.spec.problem import Problem
 from advsvm.spec.structure import homogeneous, term
+from advsvm.spec.tracing import Constraint
 
 _REWRITE = "share the multipliers among the rows"
 
@@ -108,7 +109,14 @@ class _SharedProgram(Program):
         self.problem, self.unit = problem, General(penalty, "cone", None).apply(penalty)
         self.set = simplices(problem).beside(replace(self.unit.set, h=problem.n * self.unit.set.h))
         self.scaling = term_scaling(problem, self.unit.scaling.step)
-        self.rewrites, self.relaxed = [_REWRITE, *self.unit.rewrites], self.unit.relaxed
+
+    @property
+    def rewrites(self) -> list[str]:
+        return [_REWRITE, *self.unit.rewrites]
+
+    @property
+    def relaxed(self) -> list[Constraint]:
+        return self.unit.relaxed
 
     def cost_map(self) -> tuple[sp.csr_array, Array]:
         loss = self.problem.loss

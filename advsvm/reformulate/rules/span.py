@@ -190,7 +190,8 @@ def _dual_back(
     reference: Array,
     dual: DualPoint,
 ) -> DualPoint:
-    rank, beta, prices = smaller.d, reference, []
+    rank, beta = smaller.d, reference
+    prices: list[tuple[Array, Array | None]] = []
     for term, small in zip(found, terms(smaller) or []):
         price, slopes = dual.multipliers[small.constraint], dual.slopes.get(small.node)
         if term.role == "mean":

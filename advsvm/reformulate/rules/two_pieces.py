@@ -22,7 +22,7 @@ from advsvm.spec.trees import square_root
 
 
 def two_masses(scores: Array, variance: Array) -> Array:
-    """The worst masses ``(n, 2)`` on pieces whose difference may have this ``variance`` ``(n,)``."""
+    """The worst masses ``(n, 2)`` on pieces whose difference may have ``variance`` ``(n,)``."""
     lead = np.abs(scores[:, 1] - scores[:, 0])
     root = np.sqrt(variance + lead**2)
     light = variance / positive(2 * root * (root + lead))  # (1 - lead / root) / 2, which cancels
@@ -57,7 +57,6 @@ class _TwoPieceProgram(Program):
     def __init__(self, problem: Problem, found: list[Term]) -> None:
         n, term = problem.n, budget_term(found)
         self.problem, self.terms = problem, found
-        self.rewrites, self.relaxed = ["the closed form for two pieces"], []
         self.matrix = term.bound[0] if term.role == "outer" else None
         if self.matrix is None:
             self.lengths, self.root = (
@@ -85,6 +84,10 @@ class _TwoPieceProgram(Program):
             Cone("soc", 4 * n + np.arange(rank + 1)[None]),
         )
         self.set = ConicSet(G, np.r_[np.ones(n), np.zeros(3 * n + rank + 1)], cones)
+
+    @property
+    def rewrites(self) -> list[str]:
+        return ["the closed form for two pieces"]
 
     def cost_map(self) -> tuple[sp.csr_array, Array]:
         d, slopes = self.problem.d, self.problem.loss.take(np.zeros(1, int)).slope_map(1)

@@ -37,7 +37,8 @@ class Steepest(Rule):
         return "a maximum of affine pieces in a Wasserstein ball"
 
     def apply(self, problem: Problem) -> Formula | Program:
-        return Formula(partial(_answer, problem, self.terms or [], self.family))  # type: ignore[arg-type]
+        assert self.family
+        return Formula(partial(_answer, problem, self.terms or [], self.family))
 
 
 class PooledBall(Steepest):
@@ -49,7 +50,8 @@ class PooledBall(Steepest):
         return None
 
     def apply(self, problem: Problem) -> Program:
-        return _PooledProgram(problem, self.terms or [], self.family)  # type: ignore[arg-type]
+        assert self.family
+        return _PooledProgram(problem, self.terms or [], self.family)
 
 
 def _dual(problem: Problem, terms: list[Term], ball: Family) -> DualPoint:
@@ -94,10 +96,10 @@ class _PooledProgram(Program):
         self.unit = General(one, "cone", None).apply(one)
         self.set = simplices(problem).beside(replace(self.unit.set, h=problem.n * self.unit.set.h))
         self.scaling = term_scaling(problem, self.unit.scaling.step)
-        self.rewrites, self.relaxed = (
-            ["share the multipliers among the rows", *self.unit.rewrites],
-            [],
-        )
+
+    @property
+    def rewrites(self) -> list[str]:
+        return ["share the multipliers among the rows", *self.unit.rewrites]
 
     def cost_map(self) -> tuple[sp.csr_array, Array]:
         slopes = self.problem.loss.take(self.movers).slope_map(len(self.movers))
