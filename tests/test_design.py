@@ -16,8 +16,8 @@ TREES = {
     for path in ROOT.rglob("*.py")
 }
 LAYERS = [
-    "errors", "display", "spec", "reformulate", "trainers", "certify", "duality", "distributed",
-    "estimators", "games", "plotting", "testing", "__init__", "__main__",
+    "errors", "display", "spec", "certify", "trainers", "reformulate", "solvers", "api", "duality",
+    "distributed", "estimators", "games", "plotting", "testing", "__init__", "__main__",
 ]  # fmt: skip
 
 # Everything that the package uses of CVXPY beyond its documented interface, by file. The two files
@@ -25,8 +25,8 @@ LAYERS = [
 INTERNALS = {
     "spec/trees": """AffAtom Elementwise _value_impl get_data graph_implementation shape_from_args
         is_atom_affine is_atom_concave is_atom_convex is_decr is_incr original_p""",
-    "reformulate/solver": "invert settings solve_via_data unpack",
-    "certify/programs": "save_value",
+    "solvers/backend": "invert settings solve_via_data unpack",
+    "api/programs": "save_value",
     "duality/lagrange": "Solution settings unpack",
     "duality/reading": "Atom _domain dual_variables is_atom_affine",
     "distributed/site": "settings",
@@ -50,16 +50,39 @@ def layer(name):
     return LAYERS.index(name if name in LAYERS else "__init__")
 
 
+def solver_calls(tree):
+    """The names by which a file could reach an optimiser. NumPy's linear algebra is none."""
+    foreign = [name for name in imports(tree) if not name.startswith("advsvm.")]
+    names = {part for name in foreign for part in name.split(".")}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute) and not ast.unparse(node.value).endswith("linalg"):
+            names.add(node.attr)
+    return names & {"clarabel", "scs", "optimize", "solve", "solve_via_data", "import_module"}
+
+
 @pytest.mark.parametrize("module", TREES)
 def test_imports_run_one_way(module):
     own = module.split("/")[0]
     assert own in LAYERS
     for name in imports(TREES[module]):
         package, part, *_ = [*name.split("."), "__init__"]
-        checker = name.startswith(("advsvm.certify.families.", "advsvm.certify.budget."))
-        if not (own == "trainers" and checker):
-            assert package != "advsvm" or layer(part) <= layer(own), name
+        assert package != "advsvm" or layer(part) <= layer(own), name
         assert (own, package) != ("trainers", "cvxpy")
+
+
+@pytest.mark.parametrize("module", [module for module in TREES if module.startswith("certify/")])
+def test_the_checker_stands_alone_and_calls_no_solver(module):
+    for name in imports(TREES[module]):
+        package, part, *_ = [*name.split("."), "__init__"]
+        assert package != "advsvm" or part in ("spec", "errors", "display", "certify"), name
+        assert package in {"advsvm", "cvxpy", "numpy", "scipy", *sys.stdlib_module_names}, name
+    assert not solver_calls(TREES[module])
+
+
+def test_what_the_checker_imports_calls_no_solver():
+    trusted = [module for module in TREES if layer(module.split("/")[0]) < layer("certify")]
+    assert not {module: calls for module in trusted if (calls := solver_calls(TREES[module]))}
+    assert solver_calls(TREES["solvers/backend"])
 
 
 def test_no_files_import_each_other():
@@ -81,7 +104,7 @@ def test_each_use_of_cvxpys_internals_is_listed():
         return names
 
     found = {module: internals(tree) for module, tree in TREES.items()}
-    del found["reformulate/cones"], found["testing/search"]  # our `unpack`, Hypothesis' `settings`
+    del found["testing/search"]  # Hypothesis' `settings`
     listed = {module: set(names.split()) for module, names in INTERNALS.items()}
     assert {module: names for module, names in found.items() if names} == listed
 
