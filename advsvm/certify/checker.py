@@ -77,10 +77,12 @@ def scale_of(problem: Problem, bounds: Bounds, tol: float) -> float:
     """
     if not problem.loss.convex:
         return 1.0
-    lower, upper = mean_bounds(problem, bounds)
-    scale = max(abs(upper) if np.isfinite(upper) else 0.0, problem.shares @ bounds.lower.change)
+    shares = problem.shares
+    with np.errstate(invalid="ignore"):
+        lower, upper = shares @ bounds.lower.value, shares @ bounds.upper.value
+    scale = max(abs(upper) if np.isfinite(upper) else 0.0, shares @ bounds.lower.change)
     if lower <= 0 <= upper:
-        scale = max(scale, ZERO_ROUNDING * (problem.shares @ bounds.upper.rounding) / tol)
+        scale = max(scale, ZERO_ROUNDING * (shares @ bounds.upper.rounding) / tol)
     return float(scale)
 
 

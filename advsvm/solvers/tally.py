@@ -7,7 +7,7 @@ import numpy as np
 
 from advsvm.certify.budget import ROW_GAP, TAIL_DIGITS, TAIL_FLOOR
 from advsvm.certify.candidate import Atoms, Candidate
-from advsvm.certify.checker import Bounds, check, mean_bounds, row_multipliers, scale_of
+from advsvm.certify.checker import Bounds, check, row_multipliers, scale_of
 from advsvm.certify.lower import Lower
 from advsvm.certify.upper import Upper
 from advsvm.spec.interval import Array
@@ -72,7 +72,7 @@ class Tally:
         gap = ROW_GAP * self.tol * scale_of(self.problem, self.bounds, self.tol)
         if self.problem.loss.convex:
             return gap
-        upper = mean_bounds(self.problem, self.bounds)[1]
+        upper = self.problem.shares @ self.bounds.upper.value
         return min(gap, ROW_GAP * max(TAIL_DIGITS * upper, TAIL_FLOOR))
 
     def open_rows(self) -> Array:
