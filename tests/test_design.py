@@ -104,7 +104,7 @@ def test_each_use_of_cvxpys_internals_is_listed():
         return names
 
     found = {module: internals(tree) for module, tree in TREES.items()}
-    del found["testing/search"]  # Hypothesis' `settings`
+    del found["spec/cones"], found["testing/search"]  # our `unpack`, Hypothesis' `settings`
     listed = {module: set(names.split()) for module, names in INTERNALS.items()}
     assert {module: names for module, names in found.items() if names} == listed
 
