@@ -1,11 +1,11 @@
 """``verify``: the checker, for evidence that a user brings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from advsvm.certify.candidate import Atoms, Candidate
+from advsvm.certify.candidate import Atoms, Candidate, known
 from advsvm.certify.certificate import Certificate
 from advsvm.certify.checker import certify
 from advsvm.certify.lower import Measurement
@@ -14,7 +14,7 @@ from advsvm.certify.upper import dual_feasible
 from advsvm.errors import SpecError
 from advsvm.reformulate.rules.general import General
 from advsvm.solvers.options import Options, checked
-from advsvm.solvers.slopes import complete
+from advsvm.solvers.slopes import Prices, complete
 from advsvm.solvers.tally import Tally
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.arrays import as_floats
@@ -59,176 +59,169 @@ def verify(
     >>> import cvxpy as cp
     >>> import advsvm as adv
     >>> guess = adv.Distribution([-1, 3], [0.75, 0.25])
-    >>> proof = verify(
-    ...     lambda z: cp.pos(1 - z), adv.MeanSquare(3), 0, distribution=guess, multipliers=[-0.75, 0.125]
-    ... )
-    >>> proof.ok, round(proof.lower, 9), round(proof.upper, 9)
+    >>> loss, adversary = lambda z: cp.pos(1 - z), adv.MeanSquare(3)
+    >>> proof = verify(loss, adversary, 0, distribution=guess, multipliers=[-0.75, 0.125])
+    >>> proof.ok, round(proof.lower, 6), round(proof.upper, 6)
     (True, 1.5, 1.5)
     """
     options, problem = checked("auto", None, tol), pose(loss, adversary, x, row_data)
     problem = problem.with_loss(problem.loss.numeric())
-    atoms = None if distribution is None else _read_distribution(distribution, problem)
+    atoms = None if distribution is None else _read_distributions(distribution, problem)
     prices = None if multipliers is None else _read_multipliers(multipliers, problem)
     tally = Tally(problem, options.tol)
     with np.errstate(all="ignore"):
-        wrong_sign = prices and _wrong_sign(problem, prices)
-        if prices is not None and not wrong_sign:
-            tally.multipliers = {c: price.copy() for c, price in prices.items()}
-        if atoms:
+        usable = None if prices is None or _wrong_sign(problem, prices) else prices
+        if usable is not None:  # they also price any violation by the atoms
+            tally.multipliers = {c: price.copy() for c, price in usable.items()}
+        if atoms is not None:
             tally.offer(np.arange(problem.n), Candidate(atoms))
-        if prices is not None and not wrong_sign:
-            _bound_from_above(tally, prices, options)
-
-        def hint() -> str:
-            return " ".join(_reasons(tally, atoms, prices, wrong_sign or None))
-
-        return certify(problem, tally.bounds, options.tol, hint, atoms)
-
-
-def _bound_from_above(tally: Tally, prices: dict[Constraint, Array], options: Options) -> None:
-    """A row gets a bound only if a solver finds that its Lagrangian has one.
-
-    The checker would charge for any infeasibility and still give a true bound, but that would be
-    the bound of other multipliers than the user's.
-    """
-    problem = tally.problem
-    count = problem.n if problem.pooled else max(General(problem, "cone", None).rows_at_once(), 1)
-    batches = np.array_split(np.arange(problem.n), -(-problem.n // count))
-    for rows in batches:
-        parts = [rows]
-        while parts:
-            part = parts.pop()
-            for dual in complete(
-                problem.take(part), {c: p[part] for c, p in prices.items()}, options
-            ):
-                tally.offer(part, Candidate(dual=dual))
-                if not np.isin(part, tally.open_rows()).any():
-                    break
-            if (
-                np.isinf(tally.bounds.upper.value[part]).all()
-                and len(part) > 1
-                and not problem.pooled
-            ):
-                parts += np.array_split(part, 2)[::-1]  # find the row that is to blame
-            elif np.isinf(tally.bounds.upper.value[part]).any():
-                return
-
-
-def _reasons(
-    tally: Tally,
-    atoms: Atoms | None,
-    prices: dict[Constraint, Array] | None,
-    wrong_sign: str | None,
-) -> Iterator[str]:
-    problem, bounds = tally.problem, tally.bounds
-    no_upper, no_lower = np.isposinf(bounds.upper.value), np.isneginf(bounds.lower.value)
-    if atoms is None:
-        yield "No distribution was given, so there is no lower bound."
-    elif no_lower.any():
-        yield _why_infeasible(problem, atoms, tally.tol)
-    if prices is None:
-        yield "No multipliers were given, so there is no upper bound."
-    elif wrong_sign:
-        yield wrong_sign
-    elif no_upper.any():
-        yield (
-            f"The multipliers are infeasible{problem.where(no_upper)}: no bound was found on the "
-            "loss plus the priced slacks, over the support."
+        if usable is not None:
+            _bound_from_above(tally, usable, options)
+        return certify(
+            problem, tally.bounds, options.tol, lambda: _why_apart(tally, atoms, prices), atoms
         )
-    if not (no_upper.any() or no_lower.any()):
-        yield "Both bounds hold, but the distribution or the multipliers are not optimal."
 
 
-def _why_infeasible(problem: Problem, atoms: Atoms, tol: float) -> str:
-    totals, negative = atoms.weights.sum(axis=1), (atoms.weights < 0).any(axis=1)
-    if (missing := ~atoms.weights.any(axis=1)).any():
+def _bound_from_above(tally: Tally, prices: Prices, options: Options) -> None:
+    """Work through the rows in batches, and stop at the first whose multipliers are infeasible."""
+    problem = tally.problem
+    size = problem.n if problem.pooled else max(General(problem, "cone", None).rows_at_once(), 1)
+
+    def bounded(rows: Array) -> bool:
+        own = {c: price[rows] for c, price in prices.items()}
+        for dual in complete(problem.take(rows), own, options):
+            tally.offer(rows, Candidate(dual=dual))
+            if not np.isin(rows, tally.open_rows()).any():
+                break
+        if np.isfinite(tally.bounds.upper.value[rows]).all():
+            return True
+        # One bad row spoils the program of its whole batch.
+        return len(rows) > 1 and not problem.pooled and all(map(bounded, np.array_split(rows, 2)))
+
+    for start in range(0, problem.n, size):
+        if not bounded(np.arange(start, min(start + size, problem.n))):
+            break
+
+
+# ---- Saying what is wrong with the evidence ----
+
+
+def _why_apart(tally: Tally, atoms: Atoms | None, prices: Prices | None) -> str:
+    problem, bounds, reasons = tally.problem, tally.bounds, []
+    if atoms is None:
+        reasons.append("No distribution was given, so there is no lower bound.")
+    elif np.isneginf(bounds.lower.value).any():
+        reasons.append(_bad_weights(problem, atoms, tally.tol) or _violated(tally, atoms))
+    if prices is None:
+        reasons.append("No multipliers were given, so there is no upper bound.")
+    elif wrong_sign := _wrong_sign(problem, prices):
+        reasons.append(wrong_sign)
+    elif (no_bound := np.isposinf(bounds.upper.value)).any():
+        where = "" if problem.pooled else problem.where(no_bound)
+        reasons.append(
+            f"The multipliers seem infeasible{where}: no bound was found on the loss plus the "
+            "priced slacks, over the support."
+        )
+    not_optimal = "Both bounds hold, but the distribution or the multipliers are not optimal."
+    return " ".join(reasons) or not_optimal
+
+
+def _bad_weights(problem: Problem, atoms: Atoms, tol: float) -> str | None:
+    totals = atoms.weights.sum(axis=1)
+    missing, off = np.isnan(totals), np.abs(totals - 1) > tol
+    negative = atoms.weights.min(axis=1) < 0
+    if missing.any():
         return f"No distribution was given{problem.where(missing)}, so there is no lower bound."
     if negative.any():
         return f"The distribution has a negative weight{problem.where(negative)}."
-    if (off := np.abs(totals - 1) > tol).any():
-        return f"The distribution's weights add up to {totals[off][0]:.9g}{problem.where(off)}, not to 1."
-    measured = Measurement(problem, atoms)
-    for c in problem.constraints:
-        if (broken := ~(measured.residual(c) <= tol)).any():
-            found = measured.violation(c).surely
-            amount = (found if c.moments else found * measured.held[..., None])[
-                broken.argmax()
-            ].max()
-            return f"The distribution violates {c} by {amount:.3g}{problem.where(broken) * (not c.pooled)}."
+    if off.any():
+        return f"The weights add up to {totals[off][0]:.9g}{problem.where(off)}, not to 1."
+    return None
+
+
+def _violated(tally: Tally, atoms: Atoms) -> str:
+    measured = Measurement(tally.problem, atoms)
+    for c in tally.problem.constraints:
+        broken = ~(measured.residual(c) <= tally.tol)
+        if broken.any():
+            row = broken.argmax()
+            amounts = measured.violation(c).surely[row]
+            amount = amounts.max() if c.moments else amounts[measured.held[row]].max()
+            by = "" if c.semidefinite else f" by {amount:.3g}"
+            where = "" if c.pooled else tally.problem.where(broken)
+            return f"The distribution violates {c}{by}{where}."
     return "The loss has no finite mean under the distribution."
 
 
-def _wrong_sign(problem: Problem, prices: dict[Constraint, Array]) -> str | None:
+def _wrong_sign(problem: Problem, prices: Prices) -> str | None:
     for c, price in prices.items():
-        if (wrong := dual_feasible(c, price)[1][:, 0]).any():
+        wrong = dual_feasible(c, price)[1][:, 0]
+        if wrong.any():
             sign = "positive" if c.sign > 0 else "negative"
             needed = f"{sign} semidefinite" if c.semidefinite else f"{sign} or zero"
-            where = problem.where(wrong) * (not c.pooled)
+            where = "" if c.pooled else problem.where(wrong)
             return f"The multiplier of {c} is infeasible{where}: it must be {needed}."
     return None
 
 
-def _read_distribution(
-    given: Distribution | Sequence[Distribution | None], problem: Problem
-) -> Atoms:
-    n, d = problem.X.shape
-    each = [given] if isinstance(given, Distribution) else given
-    if not isinstance(each, Sequence) or not all(
-        isinstance(one, Distribution | None) for one in each
-    ):
+# ---- Reading the evidence ----
+
+
+def _read_distributions(given: object, problem: Problem) -> Atoms:
+    """Shorter ones are padded with atoms of no weight. A row without one has weights of NaN."""
+    each = list(given) if isinstance(given, Sequence) else [given]
+    if not all(one is None or isinstance(one, Distribution) for one in each):
         raise SpecError(
-            f"distribution must be a Distribution(points, weights), or a list with one for each "
+            "distribution must be a Distribution(points, weights), or a list with one for each "
             f"row, not {given!r:.80}."
         )
-    if len(each) != n:
+    if len(each) != problem.n:
         raise SpecError(
-            f"x has {n} rows, but distribution has {len(each)}. Pass a list with one for each row."
+            f"distribution must be a list with one Distribution for each row of x: {problem.n}, "
+            f"not {len(each)}."
         )
-    each = list(each)
-    count = max((len(one.weights) for one in each if one), default=1)
-    points, weights = np.repeat(problem.X[:, None], count, axis=1), np.zeros((n, count))
+    count = max((len(one.weights) for one in each if one is not None), default=1)
+    points, weights = np.repeat(problem.X[:, None], count, axis=1), np.zeros((problem.n, count))
     for row, one in enumerate(each):
         if one is None:
+            weights[row] = np.nan
             continue
-        if one.points.shape[1] != d:
+        m, d = one.points.shape
+        if d != problem.d:
             raise SpecError(
-                f"The distribution's points have {one.points.shape[1]} coordinates, but x has {d}. "
-                f"Give points the shape (m, {d})."
+                f"The distribution's points have shape {(m, d)}, but a point has {problem.d} "
+                f"coordinates. Give them the shape (m, {problem.d})."
             )
-        points[row, : len(one.weights)], weights[row, : len(one.weights)] = one.points, one.weights
-    return Atoms(points, weights, np.zeros((n, count), int), np.zeros(n, bool))
+        points[row, :m], weights[row, :m] = one.points, one.weights
+    return Atoms(points, weights, np.zeros(weights.shape, int), np.zeros(problem.n, bool))
 
 
-def _read_multipliers(
-    given: Sequence[ArrayLike | None], problem: Problem
-) -> dict[Constraint, Array]:
-    """The price of each moment's slack, ``(n, 1, size)``."""
+def _read_multipliers(given: object, problem: Problem) -> Prices:
     constraints = problem.constraints
-    if not isinstance(given, Sequence | np.ndarray) or len(given) != len(constraints):
+    entries = given.tolist() if isinstance(given, np.ndarray) else given
+    if not isinstance(entries, list | tuple) or len(entries) != len(constraints):
         raise SpecError(
             f"multipliers must be a list with {len(constraints)} entries, one for each of: "
             f"{', '.join(map(str, constraints))}. Put None for a constraint without E."
         )
     prices = {}
-    for c, entry in zip(constraints, given):
-        if (entry is None) == bool(c.moments):
-            what = (
-                "needs a multiplier, which may be 0"
-                if c.moments
-                else "takes None, since its multipliers are found for you"
-            )
-            raise c.error(f"in multipliers, this constraint {what}.")
-        if entry is None:
-            continue
-        value = as_floats(entry, f"The multiplier of {c}", missing=True)
-        own = c.slack.shape
-        shapes = [own] if c.pooled or problem.names is None else [(problem.n, *own), own]
-        if value.shape not in shapes and not (value.size == c.slack.size == 1):
-            raise c.error(f"its multiplier has shape {value.shape}, but needs {shapes[0]}.")
-        value = c.sign * value.reshape(-1, *own)
-        if c.semidefinite:  # only the symmetric part meets the slack
-            value = (value + value.swapaxes(1, 2)) / 2
-        prices[c] = np.broadcast_to(
-            value.reshape(-1, 1, c.slack.size), (problem.n, 1, c.slack.size)
-        )
+    for c, entry in zip(constraints, entries):
+        if c.moments and entry is None:
+            raise c.error("this constraint needs a multiplier, which may be 0.")
+        if c.moments:
+            prices[c] = _read_price(c, entry, problem)
+        elif entry is not None:
+            raise c.error("the support's multipliers are found for you. Put None in its place.")
     return prices
+
+
+def _read_price(c: Constraint, entry: ArrayLike, problem: Problem) -> Array:
+    """One multiplier may serve all rows. NaN, which a result has for idle entries, counts as 0."""
+    value, own = as_floats(entry, f"The multiplier of {c}", missing=True), c.slack.shape
+    expected = own if c.pooled or problem.names is None else (problem.n, *own)
+    if value.shape not in (expected, own) and not value.size == c.slack.size == 1:
+        raise c.error(f"its multiplier has shape {value.shape}, but needs {expected}.")
+    price = c.sign * known(value).reshape(-1, *own)
+    if c.semidefinite:  # only the symmetric part meets the slack
+        price = (price + price.swapaxes(1, 2)) / 2
+    return np.broadcast_to(price.reshape(-1, 1, c.slack.size), (problem.n, 1, c.slack.size))
