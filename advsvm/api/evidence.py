@@ -1,6 +1,7 @@
 """``verify``: the checker, for evidence that a user brings."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -169,7 +170,7 @@ def _wrong_sign(problem: Problem, prices: Prices) -> str | None:
 
 def _read_distributions(given: object, problem: Problem) -> Atoms:
     """Shorter ones are padded with atoms of no weight. A row without one has weights of NaN."""
-    each = list(given) if isinstance(given, Sequence) else [given]
+    each: list[Any] = list(given) if isinstance(given, Sequence) else [given]
     if not all(one is None or isinstance(one, Distribution) for one in each):
         raise SpecError(
             "distribution must be a Distribution(points, weights), or a list with one for each "

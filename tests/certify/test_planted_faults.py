@@ -1,119 +1,336 @@
-"""The check can fail: each fault planted in the compiler or the solver must come out not ok."""
+"""A fault in a rule, the compiler, the scaling or the reader may cost a certificate, but no truth.
 
-from dataclasses import replace
+Each mutant is a fault and a problem whose value is known. The fault has to bite: without the
+retries, which may honestly mend it, the problem certifies before it is planted and not after.
+"""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import sqrt
+from pkgutil import resolve_name
 
 import cvxpy as cp
 import numpy as np
 import pytest
 
 import advsvm as adv
-from advsvm.certify import attempt, direct, ladder, proof, reduced, training
-from advsvm.reformulate import build, conic, lowering
+from advsvm import E
+from advsvm.reformulate.planner import RULES, plan
+from advsvm.spec.problem import pose
 
-LOSS = adv.multiclass_hinge([(1, 0), (-1, 1), (0, -2)], 0)
-ADVERSARIES = [adv.MeanSquare(0.3), adv.MeanNorm(0.3), adv.MeanSquare(0.3) & adv.Box(-1, 1)]
-
-
-def scale_the_moment(factor):
-    def plant(patch):
-        true = lowering.epigraph
-        patch.setattr(lowering, "epigraph", lambda *args: true(*args) * factor)
-
-    return plant
+ROUNDING = 1e-14  # of the closed forms below
 
 
-def drop_a_piece(patch):
-    true = build.blocks
-    patch.setattr(build, "blocks", lambda *args: true(*args)[:-1])
+@dataclass(frozen=True)
+class Case:
+    loss: object
+    adversary: adv.Adversary
+    x: object
+    truth: float
+    form: str = "auto"
+
+    def under(self, form):
+        return replace(self, form=form)
+
+    def evaluate(self):
+        return adv.worst_case(self.loss, self.adversary, self.x, form=self.form).certificate
+
+    def solve_programs(self):
+        return adv.compile(self.loss, self.adversary, self.x, form=self.form).solve()
 
 
-def flatten_a_piece(patch):
-    """The proof is made for the same wrong loss, so only the loss as written can tell."""
-    true = proof.costs
+@dataclass(frozen=True)
+class Fault:
+    """``wrong(true, *args)`` is called in place of the function ``true``, which is ``target``."""
 
-    def costs(program, *args):
-        cost = true(program, *args)
-        cost[program.columns[:, -1, 1:3]] = 0
-        return cost
+    target: str
+    wrong: Callable
 
-    patch.setattr(proof, "costs", costs)
-    patch.setattr(attempt, "costs", costs)
+    def plant(self, patch):
+        """Returns a list that grows with each call."""
+        true, calls = resolve_name(f"advsvm.{self.target}"), []
 
+        def planted(*args, **options):
+            calls.append(args)
+            return self.wrong(true, *args, **options)
 
-def perturb(side):
-    def plant(patch):
-        true, rng = conic._finite, np.random.default_rng(0)
-
-        def noisy(*solution):
-            solution = list(solution)
-            solution[side] = solution[side] + 1e-3 * rng.normal(size=len(solution[side]))
-            return true(*solution)
-
-        patch.setattr(conic, "_finite", noisy)
-
-    return plant
+        patch.setattr(f"advsvm.{self.target}", planted)
+        return calls
 
 
-def stop_early(patch):
-    true = conic.solve
-
-    def solve(problem, solver=None, accuracy=1e-9, **options):
-        return true(problem, solver, accuracy, **{"max_iters" if solver else "max_iter": 3})
-
-    patch.setattr(conic, "solve", solve)
+def result(target, change):
+    """A fault in what a function returns."""
+    return Fault(target, lambda true, *args, **options: change(true(*args, **options)))
 
 
-FAULTS = {
-    "a looser bound": scale_the_moment(0.99),
-    "a tighter bound": scale_the_moment(1.01),
-    "a dropped piece": drop_a_piece,
-    "a flattened piece": flatten_a_piece,
-    "a perturbed primal": perturb(0),
-    "a perturbed dual": perturb(1),
-    "an early stop": stop_early,
+def times(target, factor):
+    return result(target, lambda value: value * factor)
+
+
+def spec(constraints):
+    return adv.Adversary(lambda z, x: constraints(z))
+
+
+# ---- Problems with closed forms ----
+
+W, X = np.array([(1, 0), (-1, 1), (0, -2)]), np.array([(0.5, 0.2), (0, 1)])
+HINGE = adv.hinge([1, 2], +1)  # 0.1 on the first row, and -1 before the kink on the second
+
+VARIANCE = Case(HINGE, adv.MeanSquare(0.3), X[0], (0.1 + sqrt(0.3 * 5 + 0.1**2)) / 2)
+COVARIANCE = Case(HINGE, adv.Covariance([[2, 1], [1, 3]]), X[0], (0.1 + sqrt(18 + 0.1**2)) / 2)
+LENGTH = Case(HINGE, adv.MeanNorm(0.3), X, 0.1 / 2 + 0.3 * sqrt(5) / 2)
+THREE_SLOPES = Case(adv.multiclass_hinge(W, 0), adv.MeanNorm(0.3), X[0], 0.2 + 0.3 * sqrt(10) / 2)
+TRANSPORT = Case(HINGE, adv.Wasserstein(0.3), X, 0.1 / 2 + 0.3 * sqrt(5))
+CANTELLI = Case(
+    adv.probability(lambda z: [z[0] + 2 * z[1] >= 3]), adv.MeanSquare(0.2), [0, 0, 0], 1 / 10
+)
+# The largest of ±z₀ and ±z₁ is at most ‖z‖, with equality on the axes.
+CROSS = Case(lambda z: cp.max(cp.abs(z[:2])), adv.MeanSquare(4), np.zeros(5), 2, "reduced")
+# The mean holds the second coordinate on the edge, so this is Scarf's bound in the first.
+EDGE = Case(HINGE, adv.MeanSquare(0.3) & adv.Box([-9, 0.2], 9), X[0], (0.1 + sqrt(0.31)) / 2)
+HALF_SPACE = Case(
+    lambda z: cp.pos(z[0] + z[1]), spec(lambda z: [cp.sum(z) <= 1, z >= -3]), [0, 0], 1
+)
+BALL = Case(HINGE, adv.Ball(0.5), X[0], 0.1 + 0.5 * sqrt(5), "cone")
+# A fifth of the mass is at 1, and the rest at -1/4.
+BOX = Case(lambda z: cp.pos(z - 0.5), adv.MeanSquare(0.25) & adv.Box(-1, 1), 0, 0.1, "lmi")
+# The chord of the loss over the box, where the moment is slack.
+CHORD = Case(lambda z: cp.pos(z - 0.5), adv.MeanNorm(5) & adv.Box(-1, 1), 0, 0.25)
+CUBE = Case(lambda z: cp.abs(z), spec(lambda z: [E(cp.abs(z) ** 3) <= 1 / 8]), 0, 1 / 2)
+LARGE_CUBE = replace(CUBE, adversary=spec(lambda z: [E(cp.abs(z) ** 3) <= 8]), truth=2)
+
+# ---- Faults ----
+
+
+def budget(module, factor):
+    return result(
+        f"reformulate.rules.{module}.budget_term",
+        lambda term: replace(term, bound=term.bound * factor),
+    )
+
+
+def right_side(kind, factor):
+    """The compiler takes the bound of the first constraint of that kind for a multiple of it."""
+
+    def value(true, space, node):
+        first = next(c for c in getattr(space.problem, kind) if c.relation == "<=")
+        return true(space, node) * (factor if node is first.right else 1)
+
+    return Fault("reformulate.space.Space.value", value)
+
+
+def inferred_box(factor):
+    return result(
+        "reformulate.rules.general.find_room",
+        lambda room: replace(room, low=room.low * factor, high=room.high * factor),
+    )
+
+
+def scaling(**changes):
+    def change(units):
+        return replace(units, **{name: f(getattr(units, name)) for name, f in changes.items()})
+
+    return result("solvers.attempts.choose_scaling", change)
+
+
+def radius(factor):
+    target = "reformulate.rules.wasserstein.Wasserstein"
+    return Fault(target, lambda true, radius, p: true(radius * factor, p))
+
+
+def further(factor):
+    def far_atoms(true, problem, scores, unit, tol):
+        return true(problem, scores, replace(unit, points=unit.points * factor), tol)
+
+    return Fault("reformulate.rules.shared.far_atoms", far_atoms)
+
+
+def span_budget(factor):
+    target = "reformulate.rules.span._respell"
+    return Fault(target, lambda true, found, z, budgets: true(found, z, budgets * factor))
+
+
+def misread_relation(change):
+    return result("spec.tracing.read_constraint", lambda read: change(*read))
+
+
+def misread_node(op, **changes):
+    """The reader gets every operation of one kind wrong."""
+    return result(
+        "spec.trees._operation", lambda node: replace(node, **changes) if node.op == op else node
+    )
+
+
+CUBE_FOR_SQUARE = Fault(
+    "spec.trees._power", lambda true, expr, base, p: true(expr, base, 2.0 if p == 3 else p)
+)
+RULE = "reformulate.rules."
+
+IN_RULES = {
+    "Simplex": {
+        "a smaller budget": (budget("simplex", 0.8), VARIANCE),
+        "a larger budget": (budget("simplex", 1.25), VARIANCE),
+        "swapped masses": (result(RULE + "simplex._masses", np.fliplr), VARIANCE),
+    },
+    "EnclosingBall": {
+        "a shorter norm": (times(RULE + "enclosing_ball.norm", 0.8), LENGTH),
+        "a larger budget": (budget("enclosing_ball", 1.25), LENGTH),
+        "a smaller ball": (times(RULE + "enclosing_ball.norm", 0.8), THREE_SLOPES),
+    },
+    "Steepest": {
+        "a lower price": (times(RULE + "wasserstein.norm", 0.8), TRANSPORT),
+        "a longer move": (times(RULE + "wasserstein.steepest_direction", 1.25), TRANSPORT),
+    },
+    "TwoPieces": {
+        "a smaller budget": (budget("two_pieces", 0.8), VARIANCE.under("reduced")),
+        "a larger covariance": (budget("two_pieces", 1.25), COVARIANCE),
+    },
+    "Shared": {
+        "longer moves": (further(1.25), THREE_SLOPES.under("reduced")),
+        "a penalty without the slopes' size": (
+            Fault(RULE + "shared.Loss", lambda true, A, b: true(A * 0.8, b)),
+            THREE_SLOPES.under("reduced"),
+        ),
+    },
+    "PooledBall": {
+        "a lower price": (times(RULE + "wasserstein.norm", 0.8), TRANSPORT.under("reduced")),
+        "a smaller radius": (radius(0.8), TRANSPORT.under("reduced")),
+    },
+    "Span": {
+        "a lost direction": (
+            Fault(
+                RULE + "span._Basis.of",
+                lambda true, spanning, term: true(np.ones_like(spanning[:, :1]), term),
+            ),
+            CROSS,
+        ),
+        "a smaller budget": (span_budget(0.8), CANTELLI),
+        "a larger budget": (span_budget(1.25), CANTELLI),
+    },
+    "OnEdge": {
+        "every coordinate pinned": (scaling(step=np.zeros_like), EDGE),
+        "a smaller budget": (right_side("moments", 0.8), EDGE),
+    },
+    "General": {
+        "a smaller budget": (right_side("moments", 0.8), VARIANCE.under("cone")),
+        "a larger budget": (right_side("moments", 1.25), VARIANCE.under("lmi")),
+        "a tighter half-space": (right_side("support", 0.8), HALF_SPACE),
+        "a looser half-space": (right_side("support", 1.25), HALF_SPACE),
+        "a tighter ball": (right_side("support", 0.8), BALL),
+        "a looser ball": (right_side("support", 1.25), BALL),
+        "a tighter inferred box": (inferred_box(0.8), BOX),
+        "a lost piece": (
+            result(
+                RULE + "general.cut_into_cells",
+                lambda cells: replace(cells, piece=np.zeros_like(cells.piece)),
+            ),
+            VARIANCE.under("cone"),
+        ),
+    },
+}
+
+IN_SCALING = {
+    "steps far too short": (scaling(step=lambda step: step * 2.0**-60), BALL),
+    "steps far too long": (scaling(step=lambda step: step * 2.0**60), VARIANCE.under("cone")),
+    "a frozen coordinate": (scaling(step=lambda step: step * [1, 0]), BALL),
+    "a centre that is not the mean": (scaling(centre=lambda c: c + 0.1), VARIANCE.under("cone")),
+}
+
+IN_READER = {
+    "a cube for a square, too low": (CUBE_FOR_SQUARE, CUBE),
+    "a cube for a square, too high": (CUBE_FOR_SQUARE, LARGE_CUBE),
+    "another norm": (misread_node("norm", data=np.inf), BALL),
+    "a pooled moment for each row's": (misread_node("E", data=False), TRANSPORT),
+    "an inequality for an equation": (
+        misread_relation(lambda relation, left, right: ("<=", left, right)),
+        CHORD,
+    ),
+    "the sides of a region swapped": (
+        misread_relation(
+            lambda relation, left, right: (
+                (relation, left, right) if "E" in left.uses else (relation, right, left)
+            )
+        ),
+        CANTELLI,
+    ),
+    "a lost piece of the loss": (
+        result("spec.losses.expand", lambda found: (found[0][1:], found[1])),
+        CHORD,
+    ),
+    "a flatter loss": (
+        result("spec.losses.expand", lambda found: (found[0] * 0.8, found[1])),
+        CHORD,
+    ),
+}
+
+MUTANTS = {
+    f"{place}: {name}": mutant
+    for place, mutants in {**IN_RULES, "scaling": IN_SCALING, "reader": IN_READER}.items()
+    for name, mutant in mutants.items()
 }
 
 
-@pytest.mark.parametrize("adversary", ADVERSARIES, ids=repr)
-@pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_is_not_certified(fault, adversary, monkeypatch):
-    assert adv.worst_case(LOSS, adversary, [0.5, 0.2], form="cone").certificate.ok
-    # The search would mend a bad witness, honestly. Here the fault has to stay.
-    monkeypatch.setattr(ladder, "search", lambda *args: None)
-    FAULTS[fault](monkeypatch)
-    with pytest.warns(adv.UncertifiedWarning):
-        certificate = adv.worst_case(LOSS, adversary, [0.5, 0.2], form="cone").certificate
-    assert not certificate.ok and certificate.reason
+def assert_true(certificate, truth):
+    assert certificate.upper >= truth * (1 - ROUNDING)
+    assert certificate.lower <= truth * (1 + ROUNDING + certificate.residual)
 
 
-@pytest.mark.parametrize("fault", ["a looser bound", "a tighter bound", "an early stop"])
-@pytest.mark.parametrize("W", [np.eye(3, 2), cp.Variable((3, 2))], ids=["numbers", "variables"])
-def test_programs_make_the_same_check(fault, W, monkeypatch):
-    FAULTS[fault](monkeypatch)
-    loss = adv.multiclass_hinge(W, [0, 1, 2])
-    programs = adv.compile(loss, ADVERSARIES[0], [(2, 0), (0, 2), (-1, -1)], form="cone")
-    with pytest.warns(adv.UncertifiedWarning):
-        assert not programs.solve().ok
+@pytest.fixture(autouse=True)
+def _uncertified_is_expected():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", adv.UncertifiedWarning)
+        yield
 
 
-@pytest.mark.parametrize("factor", [0.99, 1.01])
-@pytest.mark.parametrize("form", ["direct", "reduced"])
-@pytest.mark.parametrize("adversary", ADVERSARIES[:2], ids=repr)
-def test_a_misread_budget_is_not_certified(adversary, form, factor, monkeypatch):
-    for module, name in ((direct, "terms"), (reduced, "span_terms")):
-        true = getattr(module, name)
-
-        def misread(spec, true=true):
-            return [replace(term, bound=term.bound * factor) for term in true(spec)]
-
-        monkeypatch.setattr(module, name, misread)
-    with pytest.warns(adv.UncertifiedWarning):
-        assert not adv.worst_case(LOSS, adversary, [0.5, 0.2], form=form).certificate.ok
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.__name__)
+def test_every_rule_has_mutants_that_are_planned_by_it(rule):
+    assert IN_RULES.get(rule.__name__), "Plant a fault in this rule."
+    for _, case in IN_RULES[rule.__name__].values():
+        assert type(plan(pose(case.loss, case.adversary, case.x), case.form)) is rule
 
 
-def test_a_training_bound_above_the_models_own_loss_is_not_certified(monkeypatch):
-    true = training.minorant
-    monkeypatch.setattr(training, "minorant", lambda *args: replace(true(*args), offset=9.0))
-    X, y = np.array([[0.0, 1], [1, 0], [2, 2], [1, 1.5]]), np.array([0, 0, 1, 1])
-    for sigma in (0.01, 0.1, 0.3):
-        assert not training.train_compiled(adv.MeanSquare(sigma), X, y, 2)[2].ok
+@pytest.mark.parametrize("name", MUTANTS)
+def test_a_fault_bites_but_yields_no_false_bound(name, monkeypatch):
+    fault, case = MUTANTS[name]
+    with monkeypatch.context() as patch:
+        patch.setattr("advsvm.solvers.retries.RETRIES", ())
+        healthy = case.evaluate()
+        calls = fault.plant(patch)
+        faulty = case.evaluate()
+    assert healthy.ok and calls and not faulty.ok
+    fault.plant(monkeypatch)
+    monkeypatch.setattr("advsvm.solvers.retries.SEARCH_ROUNDS", 1)  # it cannot close these gaps
+    for certificate in (healthy, faulty, case.evaluate()):
+        assert_true(certificate, case.truth)
+
+
+@pytest.mark.parametrize("name", IN_READER)
+def test_a_misreading_is_reported_and_proves_nothing(name, monkeypatch):
+    fault, case = IN_READER[name]
+    fault.plant(monkeypatch)
+    for certificate in (case.evaluate(), case.solve_programs()):
+        assert (certificate.lower, certificate.upper) == (-np.inf, np.inf)
+        assert "differs from CVXPY's value" in certificate.reason
+
+
+@pytest.mark.parametrize("name", IN_RULES["General"])
+def test_programs_make_the_same_check(name, monkeypatch):
+    fault, case = IN_RULES["General"][name]
+    assert case.solve_programs().ok
+    fault.plant(monkeypatch)
+    certificate = case.solve_programs()
+    assert not certificate.ok
+    assert_true(certificate, case.truth)
+
+
+@pytest.mark.parametrize("factor", [0.8, 1.25])
+def test_so_do_programs_with_a_decision(factor, monkeypatch):
+    """The least ``E|z - q|`` is the standard deviation."""
+    q = cp.Variable()
+    case = Case(lambda z: cp.abs(z - q), adv.MeanSquare(9), 5, 3, "cone")
+    assert case.solve_programs().ok
+    right_side("moments", factor).plant(monkeypatch)
+    certificate = case.solve_programs()
+    assert not certificate.ok
+    assert_true(certificate, case.truth)
