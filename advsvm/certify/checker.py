@@ -47,8 +47,9 @@ def check(
     upper = unknown.upper if dual is None else upper_bound(problem, dual)
     if atoms is None:
         return Bounds(upper, unknown.lower)
-    multipliers = multipliers or {} if dual is None else row_multipliers(problem, dual)
-    return Bounds(upper, lower_bound(problem, atoms, multipliers, tol))
+    if dual is not None:
+        multipliers = row_multipliers(problem, dual)
+    return Bounds(upper, lower_bound(problem, atoms, multipliers or {}, tol))
 
 
 def row_multipliers(problem: Problem, dual: DualPoint) -> dict[Constraint, Array]:
@@ -66,6 +67,8 @@ def mean_bounds(problem: Problem, bounds: Bounds) -> tuple[float, float]:
     """The lower and the upper bound on the mean over the rows, which lies among their values."""
     lower = np.fmax(problem.mean(bounds.lower.value).low, bounds.lower.value.min())
     upper = np.fmin(problem.mean(bounds.upper.value).high, bounds.upper.value.max())
+    if not problem.loss.convex and np.isfinite(upper):  # a probability is at most one
+        upper = min(upper, problem.loss.b.high.max())
     return float(lower), float(upper)
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from advsvm.certify.budget import cancels
+from advsvm.certify.budget import FORGIVEN_SLOPE, cancels
 from advsvm.certify.dual_cones import inside_dual
 from advsvm.spec.epigraphs import conic_arguments, conic_epigraph
 from advsvm.spec.evaluation import LIBRARY_ERROR, norm_interval
@@ -161,6 +161,9 @@ def conic_minorant(node: Node, scale: Interval, y: Array) -> tuple[list[Interval
     auxiliary = coefficients[..., ends[-1] :]
     balanced = cancels(value, terms[..., : node.size]).all(axis=-1)
     balanced &= cancels(auxiliary, terms[..., ends[-1] :]).all(axis=-1)
+    # Huge multipliers that cancel each other must not hide a real term in their rounding.
+    largest = np.concatenate([value.magnitude, auxiliary.magnitude], axis=-1).max(axis=-1)
+    balanced &= largest <= FORGIVEN_SLOPE * scale.magnitude.max(axis=-1)
     slopes = [-coefficients[..., start:end] for start, end in zip(ends, ends[1:])]
     offset = Interval(y).dot(cones.h).high.reshape(lead)
     return slopes, np.where(balanced, offset, np.inf)[..., None]

@@ -26,15 +26,16 @@ from advsvm.spec.trees import curvature, monotonicity
 
 @dataclass
 class Polynomial:
-    """The sum of the ``constants``, the ``slopes`` times ``δ``, and the ``δᵀ matrices δ``.
+    """The sum of the ``constants``, ``slopes·δ``, ``δᵀ matrices δ`` and ``curvatures ‖δ‖²``.
 
-    Their shapes are ``(n, cells)``, ``(n, cells, d)`` and ``(n, cells, d, d)``. The terms are kept
-    apart, since whether a slope cancels to rounding depends on their sizes.
+    Each has the leading axes ``(n, cells)``. The terms are kept apart, since whether a slope
+    cancels to rounding depends on their sizes.
     """
 
     constants: list[Interval] = field(default_factory=list)
     slopes: list[Interval] = field(default_factory=list)
     matrices: list[Interval] = field(default_factory=list)
+    curvatures: list[Interval] = field(default_factory=list)
 
     def __add__(self, other: "Polynomial") -> "Polynomial":
         return Polynomial(
@@ -146,6 +147,9 @@ class _Walk:
         if not weight.magnitude.any():
             return
         u, v = node.args[0], node.args[-1]
+        if node.squared_distance and not self.at_centre(u).magnitude.any():
+            self.result.curvatures.append(weight[..., 0])
+            return
         entry, i, j = factor_pairs(node)
         pairs = sp.csr_array(
             (np.ones(len(entry)), (entry, i * v.size + j)), (node.size, u.size * v.size)

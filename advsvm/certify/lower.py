@@ -10,7 +10,11 @@ from advsvm.certify.dual_cones import least_eigenvalue
 from advsvm.spec.evaluation import IntervalEvaluator
 from advsvm.spec.interval import EPS, Array, Interval
 from advsvm.spec.problem import Problem
+from advsvm.spec.rational import RationalEvaluator, is_rational
 from advsvm.spec.tracing import Constraint
+
+EXACT_ATOMS = 64
+"""So many atoms at a region's edge are placed in rational arithmetic. The rest count as outside."""
 
 
 @dataclass(frozen=True)
@@ -89,10 +93,10 @@ class Measurement:
         return inside
 
     def violation(self, c: Constraint) -> Violation:
-        """A moment or an equation may also miss by what rounding the points can explain."""
+        """A mean or an equation of the support may also miss by the rounding of the points."""
         if c not in self._violations:
             found = violation(c, self._exactly.flat(c.slack))
-            if found.surely.any() and (c.moments or c.relation == "=="):
+            if found.surely.any() and (c.slack.affine if c.moments else c.relation == "=="):
                 if self._roughly is None:
                     points = Interval.rounded(self.points, POINT_ROUNDING)
                     self._roughly = self.problem.enclose(points, self.weights)
@@ -103,7 +107,7 @@ class Measurement:
     def residual(self, c: Constraint) -> Array:
         """The second allowance: a moment's violation, relative to how much it varies by atom.
 
-        The support gets no such allowance, since next to it the loss may jump.
+        The support is allowed only the rounding of its own slack, since the loss may jump there.
         """
         found, counted = self.violation(c), True if c.moments else self.held[..., None]
         residual = np.where(found.possibly > 0, CANCELLATION, 0.0)
@@ -136,9 +140,26 @@ class Measurement:
             return scores.mid - scores.radius
         heights = np.broadcast_to(self.problem.loss.b.low[:, None], scores.shape)
         for region in self.problem.loss.regions:
-            outside = (self.violation(region.constraint).surely > 0) @ region.binds.T
+            outside = self._misses(region.constraint) @ region.binds.T
             heights = np.where(outside, -np.inf, heights)
         return heights
+
+    def _misses(self, edge: Constraint) -> Array:
+        """Which entries of a region's constraint each atom is not known to meet.
+
+        A probability jumps at a region's edge, so an inequality gets no allowance for rounding.
+        """
+        found = self.violation(edge)
+        if edge.relation == "==":
+            return found.surely > 0
+        misses = np.broadcast_to(found.possibly > 0, (*self.held.shape, edge.slack.size)).copy()
+        doubtful = (misses & (found.surely == 0)).any(axis=2) & self.held
+        if doubtful.any() and is_rational(edge.slack) and not edge.semidefinite:
+            for row, atom in np.argwhere(doubtful)[:EXACT_ATOMS]:
+                one = self.problem.take(np.array([row]))
+                exactly = RationalEvaluator(one.leaves(self.points[row, atom][None, None]))
+                misses[row, atom] = ~(exactly.flat(edge.slack)[0, 0] >= 0)
+        return misses
 
     def _spread(self, c: Constraint) -> Array:
         weights = self.weights.mid[:, None]
@@ -160,8 +181,8 @@ def lower_bound(
         residual = measured.worst_residual()
         losses = np.where(measured.held, measured.earned().max(axis=2), 0)
         value = (measured.weights.dot(losses) - measured.discount(multipliers)).low
-        if not problem.loss.convex:  # a mean is at least its least term, however it is rounded
-            value = np.maximum(value, np.where(measured.held, losses, np.inf).min(axis=1))
+        if not problem.loss.convex:  # a probability is not negative, however it is rounded
+            value = np.maximum(value, problem.loss.b.low.min(axis=1))
         met = (residual <= tol) & np.isfinite(value)
         if problem.pooled:
             met = np.full_like(met, met.all())
@@ -173,7 +194,7 @@ def _mean_change(problem: Problem, atoms: Atoms, losses: Array) -> Array:
     """Moves start at ``x``, or at the mean if the spec keeps the adversary away from ``x``."""
 
     def from_start(start: Array) -> Array:
-        before = problem.loss.scores(start[:, None]).mid.max(axis=2)
+        before = problem.loss.heights(start).max(axis=1, keepdims=True)
         return np.vecdot(atoms.weights, np.abs(losses - before))
 
     change = from_start(problem.X)

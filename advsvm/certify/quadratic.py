@@ -7,7 +7,32 @@ from advsvm.certify.candidate import known
 from advsvm.certify.dual_cones import EIGENVALUE_ERROR
 from advsvm.certify.lagrangian import Polynomial, total
 from advsvm.certify.room import Room
-from advsvm.spec.interval import EPS, Array, Interval
+from advsvm.spec.evaluation import norm, norm_interval
+from advsvm.spec.interval import EPS, Array, Interval, where
+
+
+def vertex(polynomial: Polynomial) -> Interval | None:
+    """How far ``r·δ - c ‖δ‖²`` rises above its constant: ``‖r‖² / 4c``, for ``c > 0``.
+
+    None if the polynomial is of another kind.
+    """
+    if polynomial.matrices or not polynomial.curvatures:
+        return None
+    curvature = -total(polynomial.curvatures)
+    if not (curvature.low > 0).all():
+        return None
+    # The slope of each cell of each row is a large array, so its parts' errors are kept apart.
+    zero = [Interval(np.zeros((1, 1, polynomial.slopes[0].shape[-1])))]
+    shared = total([term for term in polynomial.slopes if term.shape[1] == 1] or zero)
+    own = total([term for term in polynomial.slopes if term.shape[1] > 1] or zero)
+    length = norm_interval(Interval(shared.mid + own.mid), 2)
+    length = length + (EPS * length.mid + norm(shared.radii, 2) + norm(own.radii, 2))
+    return length * length / (4 * curvature)
+
+
+def as_matrices(curvatures: list[Interval], d: int) -> list[Interval]:
+    """``c ‖δ‖²`` is ``δᵀ (c I) δ``."""
+    return [where(np.eye(d, dtype=bool), c[..., None, None], 0.0) for c in curvatures]
 
 
 def secants(prices: Array, room: Room) -> Polynomial:

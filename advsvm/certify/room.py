@@ -68,6 +68,15 @@ class Room:
     pooled: Excursions
 
     @property
+    def up(self) -> Array:
+        """The lesser of the two limits on ``E max(δ, 0)``, which is finite if either is."""
+        return np.minimum(self.each_row.up, self.pooled.up)
+
+    @property
+    def down(self) -> Array:
+        return np.minimum(self.each_row.down, self.pooled.down)
+
+    @property
     def empty(self) -> Array:
         """Which cells ``(n, cells)`` hold no point."""
         return np.any(self.low > self.high, axis=-1)

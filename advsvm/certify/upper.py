@@ -5,7 +5,8 @@ then has, by weak duality,
 
     E loss  <=  E [ loss + Σ multiplier·slack ].
 
-On each cell, the bracket is at most a constant plus what is left over: a slope, and perhaps some
+On each cell, the bracket is at most a polynomial in the move ``δ``. If that is a paraboloid, the
+bound is its vertex. Otherwise it is a constant plus what is left over: a slope, and perhaps some
 curvature. A good dual point leaves next to nothing over. Whatever it leaves is charged at the
 proved room for ``δ``, so a poor one gives a poor bound, but never a false one.
 """
@@ -19,8 +20,8 @@ from advsvm.certify.candidate import DualPoint, known
 from advsvm.certify.cells import Cells, cut_into_cells
 from advsvm.certify.dual_cones import semidefinite
 from advsvm.certify.lagrangian import Polynomial, majorise, total
-from advsvm.certify.quadratic import complete_squares, diagonal_bound, secants
-from advsvm.certify.room import find_room
+from advsvm.certify.quadratic import as_matrices, complete_squares, diagonal_bound, secants, vertex
+from advsvm.certify.room import Room, find_room
 from advsvm.spec.interval import Array, Interval, where
 from advsvm.spec.nodes import Node, parents_first
 from advsvm.spec.problem import Problem
@@ -65,13 +66,37 @@ def upper_bound(problem: Problem, dual: DualPoint) -> Upper:
             if not _rows_are_alike(problem, cells, dual.centre):
                 return Upper(np.full(problem.n, np.inf), np.zeros(problem.n))
             problem, dual = problem.take(first), replace(dual, centre=dual.centre[first])
-        leftover = _leftover(problem, cells, dual)
-        heights = where(leftover.empty[rows], -np.inf, pieces + leftover.constant[rows])
-        # An overflow proves nothing, whichever way it went.
-        heights = where(np.isfinite(heights.high) | leftover.empty[rows], heights, np.inf)
-        value, highest = _charged(heights, leftover, rows, problem.pooled)
+        value, highest = _bound(problem, cells, dual, pieces, rows)
         rounding = np.take_along_axis(pieces.radii, highest[:, None], axis=1)[:, 0]
         return Upper(np.where(np.isnan(value), np.inf, value), rounding)
+
+
+def _bound(
+    problem: Problem, cells: Cells, dual: DualPoint, pieces: Interval, rows: Array | slice
+) -> tuple[Array, Array]:
+    """Each row's bound, and the cell that sets it. ``rows`` gives each row's place in ``dual``."""
+    at_centre = problem.enclose(dual.centre[:, None])
+    # The regions of a probability belong to the loss, and the rest to the adversary.
+    regions = majorise(_condition_weights(cells.regions, dual), dual, cells, at_centre)
+    weights = _moment_weights(problem, dual) | _condition_weights(cells.support, dual)
+    adversary = majorise(weights, dual, cells, at_centre)
+    zero = Interval(np.zeros((problem.n, cells.count)))
+
+    lagrangian = Polynomial(slopes=problem.loss.slope_terms(cells.piece)) + regions + adversary
+    complete = dual.ridge is None and dual.secants is None
+    if complete and (rise := vertex(lagrangian)) is not None:
+        tops = _or_infinite(pieces + total([zero, rise, *lagrangian.constants])[rows]).high
+        return tops.max(axis=1), tops.argmax(axis=1)
+
+    loss = Polynomial(slopes=[problem.loss.slopes()[:, cells.piece]]) + regions
+    leftover = _leftover(loss, adversary, dual, find_room(problem, cells, at_centre))
+    heights = where(leftover.empty[rows], -np.inf, _or_infinite(pieces + leftover.constant[rows]))
+    return _charged(heights, leftover, rows, problem.pooled)
+
+
+def _or_infinite(heights: Interval) -> Interval:
+    """An overflow proves nothing, whichever way it went."""
+    return where(np.isfinite(heights.high), heights, np.inf)
 
 
 def dual_feasible(c: Constraint, multiplier: Array) -> tuple[Array, Array]:
@@ -85,14 +110,10 @@ def dual_feasible(c: Constraint, multiplier: Array) -> tuple[Array, Array]:
     return matrices.reshape(multiplier.shape), ~(defect <= INDEFINITE)
 
 
-def _leftover(problem: Problem, cells: Cells, dual: DualPoint) -> _Leftover:
-    at_centre = problem.enclose(dual.centre[:, None])
-    room = find_room(problem, cells, at_centre)
-    # The regions of a probability belong to the loss, and the rest to the adversary.
-    loss = Polynomial(slopes=[problem.loss.slopes()[:, cells.piece]])
-    loss += majorise(_condition_weights(cells.regions, dual), dual, cells, at_centre)
-    weights = _moment_weights(problem, dual) | _condition_weights(cells.support, dual)
-    lagrangian = loss + majorise(weights, dual, cells, at_centre)
+def _leftover(loss: Polynomial, adversary: Polynomial, dual: DualPoint, room: Room) -> _Leftover:
+    n, cells, d = room.low.shape
+    lagrangian = loss + adversary
+    lagrangian.matrices += as_matrices(lagrangian.curvatures, d)
     if dual.secants is not None:
         lagrangian += secants(dual.secants, room)
     if lagrangian.matrices:
@@ -100,27 +121,26 @@ def _leftover(problem: Problem, cells: Cells, dual: DualPoint) -> _Leftover:
 
     slope = total(lagrangian.slopes)
     rise, fall = np.maximum(slope.mid + slope.radius, 0), np.maximum(slope.radius - slope.mid, 0)
-    no_ceiling = np.isinf(np.minimum(room.each_row.up, room.pooled.up))[:, None]
-    no_floor = np.isinf(np.minimum(room.each_row.down, room.pooled.down))[:, None]
+    no_ceiling, no_floor = np.isinf(room.up)[:, None], np.isinf(room.down)[:, None]
     if no_ceiling.any() or no_floor.any():
         zero = _counts_as_zero(slope, lagrangian, loss)
         rise, fall = np.where(zero & no_ceiling, 0, rise), np.where(zero & no_floor, 0, fall)
 
     above, below = np.maximum(room.high, 0), np.maximum(-room.low, 0)
-    parts = [
-        (rise, above, room.each_row.up, room.pooled.up),
-        (fall, below, room.each_row.down, room.pooled.down),
-    ]
+    up, down = room.each_row.up, room.each_row.down
+    if cells == 1:  # the whole row has one slope, so only its mean move counts
+        up = np.minimum(up, np.maximum(room.mean_high, 0))
+        down = np.minimum(down, np.maximum(-room.mean_low, 0))
+    parts = [(rise, above, up, room.pooled.up), (fall, below, down, room.pooled.down)]
     if lagrangian.matrices:
         bend = np.maximum(diagonal_bound(lagrangian.matrices, room), 0)
         furthest = Interval.rounded(np.maximum(above, below) ** 2).high
         parts.append((bend, furthest, room.each_row.square, room.pooled.square))
-    shape = problem.n, cells.count
-    constant = total([Interval(np.zeros(shape)), *lagrangian.constants])
+    constant = total([Interval(np.zeros((n, cells))), *lagrangian.constants])
     coefficients, surely, each_row, pooled = zip(*parts)
     return _Leftover(
         constant,
-        np.concatenate([np.broadcast_to(c, (*shape, problem.d)) for c in coefficients], axis=-1),
+        np.concatenate([np.broadcast_to(c, (n, cells, d)) for c in coefficients], axis=-1),
         np.concatenate(surely, axis=-1),
         np.concatenate(each_row, axis=-1),
         np.concatenate(pooled, axis=-1),

@@ -16,6 +16,9 @@ from advsvm.spec.problem import Problem
 from advsvm.spec.structure import Term, family
 from advsvm.spec.tracing import Constraint
 
+NUMBERS_AT_ONCE = 2**19
+"""In one array of a batch of rows. More leave the cache, and fewer leave the time to Python."""
+
 
 @dataclass(frozen=True)
 class Moments:
@@ -122,5 +125,5 @@ class Rule(ABC):
         """A program, a smaller problem, or the answer itself."""
 
     def rows_at_once(self) -> int:
-        """How many rows to take together, so that temporaries stay in the cache."""
-        return 2**17 // (self.whole.loss.count * self.whole.d)
+        """How many rows to take together."""
+        return NUMBERS_AT_ONCE // (self.whole.loss.count * self.whole.d)

@@ -87,51 +87,52 @@ def _free_centre(problem: Problem, x: Array, room: Room, free: Array) -> tuple[A
 
 def _steps(problem: Problem, centre: Array, fixed: Array, room: Room, spread: Array) -> Array:
     """The spread that the moments allow. The support may cut it, and a free mean may add to it."""
-    up, down = (
-        np.minimum(getattr(room.each_row, s), getattr(room.pooled, s)) for s in ("up", "down")
-    )
-    limit, width = np.maximum(up, down), room.high.max(axis=1) - room.low.min(axis=1)
+    limit = np.maximum(room.up, room.down)
     # An equation may demand its spread, however near the edge is.
     demands = any(c.relation == "==" and c.curved for c in problem.moments)
     step = np.minimum(spread, np.maximum(SKEW * limit, spread / CRAMPED if demands else 0))
-    binds = np.isfinite(spread)
+
+    no_moment = np.isinf(spread)
+    # The centre is next to the edge of a moment's range, and the mean may go far the other way.
     lopsided = ~fixed & (limit > CRAMPED * spread)
-    if (~binds | lopsided).any():
+    if (no_moment | lopsided).any():
         wanted = _wanted(problem, centre, fixed)
-        natural = np.minimum(_to_next_piece(problem, centre, np.where(binds, step, 0)), limit)
-        if not any(
-            not c.slack.affine for c in problem.support
-        ):  # a flat face has no size of its own
-            natural = np.where(
-                np.isfinite(wanted) & (natural == limit),
-                np.minimum(limit, CRAMPED**2 * wanted),
-                natural,
-            )
-        roomy = np.isfinite(wanted) & ~(np.isfinite(natural) & (CRAMPED**2 * wanted < natural))
-        step = np.where(
-            binds,
-            np.where(lopsided & np.isfinite(wanted), np.maximum(step, wanted), step),
-            np.where(roomy, wanted, natural),
-        )
-    step = np.minimum(
-        np.where(np.isfinite(step), step, 1.0), np.where(width > 0, width / 2, np.inf)
-    )
+        known = np.where(no_moment, 0, step)
+        step = np.where(lopsided & np.isfinite(wanted), np.maximum(step, wanted), step)
+        step = np.where(no_moment, _support_step(problem, centre, wanted, limit, known), step)
+
+    step = np.where(np.isfinite(step), step, 1.0)
+    width = room.high.max(axis=1) - room.low.min(axis=1)
+    step = np.where(width > 0, np.minimum(step, width / 2), step)
     return np.where(limit > 0, step, 0)
 
 
+def _support_step(
+    problem: Problem, centre: Array, wanted: Array, limit: Array, known: Array
+) -> Array:
+    """Where no moment sets a scale: as far as is ``wanted``, unless a face next to x cuts it short.
+
+    In that case the step is what it takes to change the loss, within the proved ``limit``.
+    """
+    natural = np.minimum(_to_next_piece(problem, centre, known), limit)
+    if all(c.slack.affine for c in problem.support):  # a flat face has no size of its own
+        natural = np.where(natural == limit, np.minimum(limit, CRAMPED**2 * wanted), natural)
+    cut_short = np.isfinite(natural) & (CRAMPED**2 * wanted < natural)
+    return np.where(np.isinf(wanted) | cut_short, natural, wanted)
+
+
 def _wanted(problem: Problem, centre: Array, fixed: Array) -> Array:
-    """How far a coordinate can move to raise the loss, or either way if its mean is fixed."""
+    """How far a coordinate can move to raise the loss, or both ways if its mean is fixed."""
     walls = [c for c in problem.constraints if c.relation != "==" or (c.moments and c.curved)]
     up, down = (reach(problem, centre, walls, (sign,)) for sign in (1, -1))
-    loss = problem.loss
-    if loss.symbolic:
-        either = np.maximum(up, down)
-        return np.where(np.isfinite(either) & ~fixed, either, np.minimum(up, down))
-    slopes = loss.slopes().mid
-    wanted = np.maximum(
-        np.where((slopes > 0).any(axis=1), up, 0), np.where((slopes < 0).any(axis=1), down, 0)
-    )
-    return np.where(fixed & loss.convex, np.minimum(up, down), np.where(wanted > 0, wanted, np.inf))
+    nearer, further = np.minimum(up, down), np.maximum(up, down)
+    if problem.loss.symbolic:  # either way may raise it, and the rows' spread is a fair guess
+        free = np.where(np.isfinite(further), further, np.maximum(nearer, problem.X.std(axis=0)))
+        return np.where(fixed, nearer, free)
+    slopes = problem.loss.slopes().mid
+    rising, falling = (slopes > 0).any(axis=1), (slopes < 0).any(axis=1)
+    wanted = np.maximum(np.where(rising, up, 0), np.where(falling, down, 0))
+    return np.where(fixed & problem.loss.convex, nearer, np.where(wanted > 0, wanted, np.inf))
 
 
 def _to_next_piece(problem: Problem, centre: Array, known: Array) -> Array:
@@ -142,7 +143,7 @@ def _to_next_piece(problem: Problem, centre: Array, known: Array) -> Array:
         return np.minimum(*(reach(problem, centre, edges, (sign,)) for sign in (1, -1)))
     if loss.symbolic:
         return np.full(centre.shape, np.inf)
-    slopes, scores = loss.slopes().mid, loss.scores(centre[:, None]).mid[:, 0]
+    slopes, scores = loss.slopes().mid, loss.heights(centre)
     gaps = scores.max(axis=1, keepdims=True) - scores
     steepest = np.abs(slopes).max(axis=1)
     nearest = np.where(gaps > 0, gaps, np.inf).min(axis=1, keepdims=True)

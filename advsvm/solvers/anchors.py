@@ -18,7 +18,7 @@ def anchors(problem: Problem, scaling: Scaling) -> Array:
     if not problem.loss.convex:
         return _into_regions(problem, scaling)
     scores, room = (
-        problem.loss.scores(scaling.centre[:, None]).mid[:, 0],
+        problem.loss.heights(scaling.centre),
         room_about(problem, scaling.centre),
     )
     slopes = problem.loss.slopes().mid - problem.loss.slope_of(scores.argmax(axis=1))[:, None]

@@ -71,7 +71,7 @@ class Recovery:
 
     def _gaps(self) -> Array:
         """How far each cell's piece is below the best, at the centre."""
-        scores = self.problem.loss.scores(self.scaling.centre[:, None]).mid[:, 0]
+        scores = self.problem.loss.heights(self.scaling.centre)
         return scores.max(axis=1, keepdims=True) - scores[:, self.moments.piece]
 
     def _one_for_each_cell(self, cushion: float, needed: Array | bool = False) -> Atoms:

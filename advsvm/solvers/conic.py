@@ -15,7 +15,7 @@ from advsvm.reformulate.scaling import Scaling, power_of_two
 from advsvm.solvers.atoms import ESCAPING_MASS, Recovery
 from advsvm.solvers.backend import maximise
 from advsvm.solvers.options import Options
-from advsvm.solvers.polish import corrected, on_face
+from advsvm.solvers.polish import corrected, on_face, without_noise
 from advsvm.spec.conic import ConicSet
 from advsvm.spec.interval import Array
 
@@ -45,7 +45,7 @@ class ScaledProgram:
     def relative_loss(self) -> tuple[Array, Array, Array]:
         """Heights and slopes, and the slope that was left out because the mean is fixed."""
         loss, scaling = self.program.problem.loss, self.program.scaling
-        scores = loss.scores(scaling.centre[:, None]).mid[:, 0]
+        scores = loss.heights(scaling.centre)
         if not loss.convex:
             return (
                 scores,
@@ -144,10 +144,7 @@ class ScaledProgram:
 
     def tilted_cost(self) -> Array:
         room, d = self.program.room, self.program.problem.d
-        up, down = (
-            np.minimum(getattr(room.each_row, s), getattr(room.pooled, s)) for s in ("up", "down")
-        )
-        lopsided = 1.0 * (up > down / RESCALE) - 1.0 * (down > up / RESCALE)
+        lopsided = 1.0 * (room.up > room.down / RESCALE) - 1.0 * (room.down > room.up / RESCALE)
         tilt = np.zeros(len(self.cost) + 1)
         tilt[self.program.assembly.columns[..., 1 : d + 1]] = TILT * lopsided[:, None]
         return self.cost + tilt[:-1]
@@ -212,6 +209,7 @@ def _candidates(
     yield Candidate(next(distributions), scaled.dual_point(y))
     yield Candidate(dual=scaled.dual_point(on_face(scaled.set, scaled.cost, raw)))
     yield from map(Candidate, distributions)
+    yield Candidate(dual=scaled.dual_point(without_noise(scaled.set, raw)))
 
 
 def solve_without_limits(scaled: ScaledProgram, options: Options) -> Iterator[Candidate]:

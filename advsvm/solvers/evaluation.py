@@ -53,12 +53,14 @@ def evaluate(problem: Problem, options: Options) -> WorstCase:
         values = bounds.lower.value + certificate.gap
     elif np.isinf(certificate.upper) and np.isfinite(values).all():  # the problem was misread
         values = values + np.inf
+    if not (problem.loss.convex or problem.pooled):
+        values = np.where(np.isfinite(values), np.minimum(values, problem.loss.b.high.max()), values)
     return WorstCase(
         certificate.upper,
         values,
         certificate,
         Distributions(n, lambda row: _distribution(*locate(row))),
-        bool(attained and np.isfinite(certificate.gap)),
+        bool(attained and certificate.ok),
         _multipliers(problem, tallies),
         rule.reported_form,
         scale_of(problem, bounds, options.tol),
@@ -99,25 +101,12 @@ def _hint(problem: Problem, bounds: Bounds, tallies: Sequence[Tally]) -> str:
         hints.append(f"The upper bound relaxes {' and '.join(relaxed)}, and may be loose.")
     if no_lower.any():
         hints.append(f"No distribution was found that meets the spec{where(no_lower)}.")
-    if _swamped(tallies[0]):
+    if tallies[0].swamped():
         hints.append(
             "Rounding in the expressions as written swamps the tolerance. Write moments of "
-            "xbar - x, and centre the data."
+            "xbar - x, centre the data, and avoid matrices that are nearly singular."
         )
     return " ".join(hints) or "The solver was not accurate enough. Try another form or solver."
-
-
-def _swamped(tally: Tally) -> bool:
-    """Whether the rounding of the constraints, at their prices, and of the loss fills the gap."""
-    problem, atoms = tally.problem, tally.atoms
-    with np.errstate(all="ignore"):
-        at_centre = problem.enclose(atoms.weights[:, None] @ atoms.points)
-        rounding = problem.loss.scores(problem.X[:, None]).max(axis=2).radii[:, 0]
-        for c, multiplier in tally.multipliers.items():
-            rounding = (
-                rounding + np.vecdot(np.abs(known(multiplier)), at_centre.flat(c.slack).radii)[:, 0]
-            )
-        return bool(problem.shares @ rounding > tally.allowed_gap() / 8 > 0)
 
 
 def _multipliers(problem: Problem, tallies: Sequence[Tally]) -> list[Array | None]:

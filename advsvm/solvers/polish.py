@@ -1,7 +1,7 @@
 """Take a solver's dual point from its own accuracy to rounding.
 
 The checker charges whatever a dual point leaves of ``G.T @ y + cost``, and where nothing limits a
-move it can charge nothing at all. Both methods here remove that residual by least squares.
+move it can charge nothing at all. The methods here remove that residual by least squares.
 """
 
 import numpy as np
@@ -28,7 +28,20 @@ def on_face(cones: ConicSet, cost: Array, y: Array) -> Array:
 
     This serves where the dual has no interior, and where the value is exactly zero.
     """
-    movable = np.ones(len(y), bool)
-    for cone in cones.cones:
-        movable[cone.rows] = np.abs(y[cone.rows]).max(axis=1, keepdims=True) > NOISE
+    movable = _above_noise(cones, y)
     return corrected(cones, cost, np.where(movable, y, 0), movable)
+
+
+def without_noise(cones: ConicSet, y: Array) -> Array:
+    """The same, uncorrected, for a moment that a coordinate has no room to use up.
+
+    The noise in its cone is then vast beside its price, and a correction would only move that.
+    """
+    return np.where(_above_noise(cones, y), y, 0)
+
+
+def _above_noise(cones: ConicSet, y: Array) -> Array:
+    above = np.ones(len(y), bool)
+    for cone in cones.cones:
+        above[cone.rows] = np.abs(y[cone.rows]).max(axis=1, keepdims=True) > NOISE
+    return above

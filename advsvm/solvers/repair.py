@@ -17,8 +17,9 @@ from advsvm.certify.lower import Measurement
 from advsvm.reformulate.scaling import Scaling
 from advsvm.solvers.least_norm import least_norm, row_lengths
 from advsvm.spec.derivatives import Derivatives
+from advsvm.spec.evaluation import IntervalEvaluator
 from advsvm.spec.interval import EPS, Array, Interval
-from advsvm.spec.nodes import repeated
+from advsvm.spec.nodes import Node, difference, repeated
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Constraint
 
@@ -29,6 +30,9 @@ HOPELESS = 1e-2
 
 CLEAR = 1e3
 """An inequality whose slack is this many times the worst violation is left out of a step."""
+
+AT_KINK = 1e-6
+"""An entry below this share of a 1-norm is zero but for a solver's error."""
 
 OVERSHOOT = 1e-3
 """A violated inequality is aimed this much of its violation inside, since a step is not exact."""
@@ -46,13 +50,17 @@ class Balance:
 
 
 class _Equations(NamedTuple):
-    """Linearised constraints. ``exact`` marks equations, and the others are ``slack >= margin``."""
+    """Linearised constraints. ``exact`` marks equations, and the others are ``slack >= margin``.
+
+    ``curved`` marks the equations on a moment that is not a mean.
+    """
 
     jacobian: sp.csr_array
     slack: Array
     margin: Array
     exact: Array
     row: Array
+    curved: bool = False
 
 
 def repair(
@@ -105,18 +113,22 @@ def _step(
         _balance_equations(problem, atoms, balance) if balance else []
     )
     J = sp.vstack([part.jacobian for part in parts], "csr") @ units
-    slack, margin, exact, row = (np.concatenate(field) for field in list(zip(*parts))[1:])
+    slack, margin, exact, row = (np.concatenate(field) for field in list(zip(*parts))[1:5])
+    curved = np.concatenate([np.full(len(part.slack), part.curved) for part in parts])
     row = 0 * row if problem.pooled or balance else row
 
     lengths = row_lengths(J)
+    # The mean of a coordinate that cannot move is met, and its derivative is only rounding.
+    idle = exact & (np.maximum(np.abs(slack), lengths) <= margin)
+    lengths[idle] = 0.0
     depth = np.nan_to_num(slack / np.where(lengths > 0, lengths, np.nan), nan=0.0, posinf=np.inf)
     violation = np.where(exact, np.abs(depth), np.maximum(-depth, 0))
     worst, hopeless = np.full(n, EPS), np.zeros(n, bool)
     np.maximum.at(worst, row, violation)
-    hopeless[row[exact & (violation > HOPELESS)]] = True
+    hopeless[row[exact & curved & (violation > HOPELESS)]] = True
     holds = ~exact & (slack >= 0)
     aim = margins * (margin + EPS * lengths - OVERSHOOT * slack) * ~exact
-    used = ~hopeless[row] & ~(holds & (depth > CLEAR * worst[row]))
+    used = ~hopeless[row] & ~idle & ~(holds & (depth > CLEAR * worst[row]))
     give = np.where(holds, depth / worst[row], 0) / 10
     change = least_norm(J[used], np.where(holds, 0, aim - slack)[used], give[used])
 
@@ -125,6 +137,8 @@ def _step(
     total = weights.sum(axis=1, keepdims=True)
     weights = np.where(total > 0, weights / np.where(total > 0, total, 1), atoms.weights)
     points = atoms.points + point_unit * change[: n * m * d].reshape(n, m, d)
+    # At a coordinate of zero, rounding never absorbs the error of the linear solve.
+    points = np.where(np.abs(points) < EPS**2 * step[:, None], 0.0, points)
     hopeful = np.full(n, not hopeless[0]) if problem.pooled or balance else ~hopeless
     return replace(atoms, points=points, weights=weights), hopeful
 
@@ -137,7 +151,8 @@ def _linearise(problem: Problem, atoms: Atoms) -> list[_Equations]:
     binding += [(r.constraint, r.binds[atoms.pieces] & held) for r in problem.loss.regions]
     parts = []
     for c, binds in binding:
-        slack, J = values.flat(c.slack), derivatives(c.slack)
+        node = _by_face(c)
+        slack, J = values.flat(node), derivatives(node)
         row = np.broadcast_to(np.arange(slack.shape[0])[:, None, None], slack.shape)
         if c.semidefinite:
             parts.append(_near_null_space(c, slack, J, np.any(binds, axis=2)))
@@ -151,9 +166,35 @@ def _linearise(problem: Problem, atoms: Atoms) -> list[_Equations]:
                     slack.radii.ravel()[used],
                     exact,
                     row.ravel()[used],
+                    bool(c.curved),
                 )
             )
+    for c in problem.constraints:
+        for node in c.slack.walk():
+            if node.op == "norm" and node.data == 1 and node.random and node.args[0].affine:
+                parts += _held_at_zero(c, node.args[0], values, derivatives, held)
     return parts
+
+
+def _by_face(c: Constraint) -> Node:
+    """The slack; or for a bound on a maximum, that of each branch, since several may bind."""
+    faces = c.left.branches if c.relation == "<=" and c.slack.size == 1 else None
+    return c.slack if faces is None or not faces.random else difference(c.right, faces)
+
+
+def _held_at_zero(
+    c: Constraint, entries: Node, values: IntervalEvaluator, derivatives: Derivatives, held: Array
+) -> list[_Equations]:
+    """Keep the zeros of a 1-norm where its constraint binds, or a step would cross their kinks."""
+    at_atoms = values.flat(entries).mid
+    sizes = np.abs(at_atoms)
+    if sizes.shape[:2] != held.shape[:2]:  # the norm of a mean
+        return []
+    noise = AT_KINK * sizes.sum(axis=2, keepdims=True)
+    binds = bool(c.moments) or values.flat(c.slack).mid.min(axis=2, keepdims=True) <= noise
+    used = np.flatnonzero(held & binds & (sizes < noise))
+    J, slack, row = derivatives(entries)[used], at_atoms.ravel()[used], used // sizes[0].size
+    return [_Equations(J, slack, 0 * slack, np.ones(len(used), bool), row)]
 
 
 def _near_null_space(c: Constraint, slack: Interval, J: sp.csr_array, binds: Array) -> _Equations:

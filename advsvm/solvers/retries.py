@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from advsvm.certify.candidate import Candidate, DualPoint
+from advsvm.certify.candidate import Atoms, Candidate, DualPoint
 from advsvm.reformulate.rules.general import General
 from advsvm.reformulate.scaling import choose_scaling
 from advsvm.reformulate.sizes import TooLarge
@@ -106,9 +106,12 @@ class Loop:
             self._attempt(rescaled, part)
 
     def search(self, rows: Array) -> None:
-        """Row by row, until one has no distribution at all."""
+        """Stay at x if that is allowed. Then search row by row, until one has no distribution."""
+        self.tally.offer(rows, Candidate(Atoms.at(self.problem.X[rows])))
         if self.problem.pooled and self.problem.n > 1:
             return
+        if np.isfinite(self.tally.bounds.lower.value).all() and self.tally.swamped():
+            return  # no distribution can close such a gap
         rounds = int(np.clip(ROUNDS_IN_ALL // len(rows), FEWEST_ROUNDS, SEARCH_ROUNDS))
         for row in rows[:, None]:
             self._offer(row, self._searched(row, rounds))

@@ -6,13 +6,16 @@ from typing import TypeVar
 import numpy as np
 
 from advsvm.certify.budget import ROW_GAP, TAIL_DIGITS, TAIL_FLOOR
-from advsvm.certify.candidate import Atoms, Candidate
+from advsvm.certify.candidate import Atoms, Candidate, known
 from advsvm.certify.checker import Bounds, check, row_multipliers, scale_of
 from advsvm.certify.lower import Lower
 from advsvm.certify.upper import Upper
 from advsvm.spec.interval import Array
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Constraint
+
+SWAMPING = 1 / 8
+"""Rounding at one point that takes this share of the allowed gap will take all of it in a proof."""
 
 Side = TypeVar("Side", Upper, Lower)
 
@@ -41,18 +44,22 @@ class Tally:
         """Check a candidate for some rows. With ``real_atoms``, those may displace a limit."""
         whole = len(rows) == self.problem.n
         part = self.problem if whole else self.problem.take(rows)
-        known = (
+        prices = (
             {c: multiplier[rows] for c, multiplier in self.multipliers.items()}
             if not candidate.dual
             else {}
         )
-        new, old = check(part, candidate, self.tol, known), self.bounds
+        new, old = check(part, candidate, self.tol, prices), self.bounds
         if candidate.dual:
             wins = self._exceeds(part, -new.upper.value, -old.upper.value[rows])
             _copy(old.upper, new.upper, rows, wins)
             for c, multiplier in row_multipliers(part, candidate.dual).items():
                 self.multipliers[c][rows[wins]] = multiplier[wins]
+            # These distributions missed the spec within their residual, and gained too much by it.
+            refuted = self._exceeds(part, old.lower.value[rows], self._ceiling(rows))
+            old.lower.value[rows[refuted]] = -np.inf
         if candidate.atoms:
+            new.lower.value[self._exceeds(part, new.lower.value, self._ceiling(rows))] = -np.inf
             to_beat = old.lower.value[rows]
             if real_atoms:
                 to_beat = np.where(
@@ -75,6 +82,11 @@ class Tally:
         upper = self.problem.shares @ self.bounds.upper.value
         return min(gap, ROW_GAP * max(TAIL_DIGITS * upper, TAIL_FLOOR))
 
+    def _ceiling(self, rows: Array) -> Array:
+        """The most that a lower bound can be and still settle its row."""
+        upper = self.bounds.upper.value[rows]
+        return upper + ROW_GAP * self.tol * (np.abs(upper) + self.bounds.lower.change[rows])
+
     def open_rows(self) -> Array:
         """The rows that are worth more work. There are none once their mean is settled."""
         upper, lower, allowed = self.bounds.upper.value, self.bounds.lower.value, self.allowed_gap()
@@ -83,6 +95,17 @@ class Tally:
             if abs(self.problem.shares @ gaps) <= allowed:
                 return np.zeros(0, int)
         return np.flatnonzero(~(np.abs(gaps) <= allowed) | self.problem.pooled)
+
+    def swamped(self) -> bool:
+        """Whether the rounding of the loss, and of the moments at their prices, fills the gap."""
+        problem, atoms = self.problem, self.atoms
+        with np.errstate(all="ignore"):
+            at_mean = problem.enclose(atoms.weights[:, None] @ atoms.points)
+            rounding = problem.loss.scores(problem.X[:, None]).max(axis=2).radii
+            for c, multiplier in self.multipliers.items():
+                errors = at_mean.flat(c.slack).radii
+                rounding = rounding + np.vecdot(np.abs(known(multiplier)), errors)
+            return bool(problem.shares @ rounding[:, 0] > SWAMPING * self.allowed_gap() > 0)
 
     @staticmethod
     def _exceeds(part: Problem, new: Array, old: Array) -> Array:

@@ -90,6 +90,16 @@ class Node:
         return (square or both) and self.random and all(arg.affine for arg in self.args)
 
     @property
+    def squared_distance(self) -> bool:
+        """Whether this is the squared Euclidean distance from ``xbar`` to some fixed point."""
+        square = self.op == "power" and self.data == 2 and self.size == 1
+        if not (square or self.op == "sum_squares"):
+            return False
+        move = self.args[0]
+        terms = move.args if move.op == "add" else (move,)
+        return [(term.op, term.size) for term in terms if term.random] == [("xbar", move.size)]
+
+    @property
     def even(self) -> bool:
         """Whether this is a convex function that sees only the sizes of its argument's entries."""
         if self.op == "power":

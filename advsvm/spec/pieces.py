@@ -67,6 +67,10 @@ class Loss:
         """The pieces' gradients, ``(1 or n, L, d)``."""
         return self.A
 
+    def slope_terms(self, pieces: Array) -> list[Interval]:
+        """Terms ``(1 or n, 1 or k, d)`` that add up to the gradients of ``k`` pieces."""
+        return [self.A[:, pieces]]
+
     def slope_of(self, pieces: Array) -> Array:
         """The gradient of one piece of each row, ``(n, d)``."""
         return self.A.mid[np.arange(len(pieces)) % self.A.shape[0], pieces]
@@ -85,6 +89,11 @@ class Loss:
         else:
             products = points @ self.A.map(lambda A: A.swapaxes(1, 2))
         return products + self.b[:, None]
+
+    def heights(self, points: Array) -> Array:
+        """The pieces ``(n, L)`` at one point of each row, ``(n, d)``, without their rounding."""
+        A = self.A.mid
+        return (points @ A[0].T if len(A) == 1 else np.vecdot(A, points[:, None])) + self.b.mid
 
     # ---- The loss as a function of its coefficients θ ----
 
@@ -150,6 +159,9 @@ class Hinge(Loss):
     def slopes(self) -> Interval:
         return self.A - self.A[0, self.labels, None]
 
+    def slope_terms(self, pieces: Array) -> list[Interval]:
+        return [self.A[:, pieces], (-self.A)[0, self.labels, None]]
+
     def slope_of(self, pieces: Array) -> Array:
         return self.A.mid[0, pieces] - self.A.mid[0, self.labels]
 
@@ -161,6 +173,11 @@ class Hinge(Loss):
         scores = super().scores(points)
         own = scores[np.arange(len(points)), :, self.labels]
         return where(self._is_label()[:, None], 0.0, scores - (own - 1)[..., None])
+
+    def heights(self, points: Array) -> Array:
+        scores = super().heights(points)
+        own = scores[np.arange(len(points)), self.labels, None]
+        return np.where(self._is_label(), 0.0, scores - (own - 1))
 
     def offset_map(self, n: int) -> tuple[sp.csr_array, Array]:
         return super().offset_map(n)[0], 1.0 * ~self._is_label().ravel()

@@ -81,7 +81,7 @@ def _atoms(problem: Problem, found: list[Term], unit: Atoms, tol: float) -> Atom
     term = budget_term(found)
     spent = np.vecdot(unit.weights, norm(unit.points, term.p))
     stretch = term.bound / np.where(spent > 0, spent, np.inf)
-    scores = problem.loss.scores(problem.X[:, None]).mid[:, 0]
+    scores = problem.loss.heights(problem.X)
     return far_atoms(
         problem, scores, replace(unit, points=unit.points * stretch[:, None, None]), tol
     )

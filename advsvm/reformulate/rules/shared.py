@@ -47,7 +47,7 @@ class Shared(Rule):
     def apply(self, problem: Problem) -> Program | Reduction:
         if problem.loss.symbolic:
             return _SharedProgram(problem, self._penalty)
-        scores = problem.loss.scores(problem.X[:, None]).mid[:, 0]
+        scores = problem.loss.heights(problem.X)
         back = partial(_on_rows, problem, scores)
         return Reduction(self._penalty, back, _REWRITE, problem.shares @ scores.max(axis=1))
 

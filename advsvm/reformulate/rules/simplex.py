@@ -31,7 +31,7 @@ class Simplex(Rule):
         found = self.terms if self.terms and self.rows_share_terms else terms(problem) or []
         term, loss, rows = budget_term(found), problem.loss, np.arange(problem.n)
         sigma, A = np.broadcast_to(term.bound, problem.n), loss.A.mid
-        p = _masses(A, loss.scores(problem.X[:, None]).mid[:, 0], sigma)
+        p = _masses(A, loss.heights(problem.X), sigma)
         # Measure from the heaviest piece, so that a light one's pull on β is not rounded away.
         heaviest = p.argmax(axis=1)
         away = A - A[rows % len(A), heaviest][:, None]
@@ -40,9 +40,10 @@ class Simplex(Rule):
         variance = np.vecdot(p, np.vecdot(away, away))
         alpha = np.sqrt(variance / positive(sigma)) / 2 * (1 + CURVATURE_MARGIN)
         beta = loss.slope_of(heaviest) + shift[:, 0]
-        dual = term_dual(
-            problem.X, found, beta, [(np.where(sigma > 0, alpha, np.nan)[:, None], away)]
-        )
+        # The checker finds a paraboloid's vertex itself. Anything else needs its tangents.
+        paraboloid = term.node.squared_distance and (alpha * sigma > 0).all()
+        price = np.where(sigma > 0, alpha, np.nan)[:, None]
+        dual = term_dual(problem.X, found, beta, [(price, None if paraboloid else away)])
 
         used = np.argsort(p == 0, axis=1, kind="stable")[:, : (p > 0).sum(axis=1).max()]
         weights, stretch = p[rows[:, None], used], np.sqrt(sigma / positive(variance))[:, None]

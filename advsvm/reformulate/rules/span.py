@@ -82,7 +82,7 @@ class Span(Rule):
         rank = basis.moves.shape[2]
 
         slopes = (loss.slopes().mid - reference[:, None]) @ basis.slopes
-        small = Loss(Interval(slopes), Interval(loss.scores(X[:, None]).mid[:, 0]))
+        small = Loss(Interval(slopes), Interval(loss.heights(X)))
         for k, (region, N) in enumerate(zip(loss.regions, normals)):
             offsets = at_x.flat(region.constraint.slack).mid[:, 0]
             small = _with_region(small, f"region {k}", region, N @ basis.slopes, offsets)

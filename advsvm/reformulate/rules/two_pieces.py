@@ -106,7 +106,7 @@ class _TwoPieceProgram(Program):
         """The dual's cones hold only the value, but the coefficients fix the multipliers."""
         slopes, scores = (
             problem.loss.slopes().mid,
-            problem.loss.scores(problem.X[:, None]).mid[:, 0],
+            problem.loss.heights(problem.X),
         )
         w = problem.loss.A.mid[0, 1] - problem.loss.A.mid[0, 0]
         if self.matrix is None:

@@ -68,7 +68,7 @@ def _answer(problem: Problem, terms: list[Term], ball: Family, tol: float) -> Ca
     """The row that is nearest to a steepest piece spends the whole budget."""
     n, loss, X = problem.n, problem.loss, problem.X
     first, kind = loss.kinds(n)
-    slopes, scores = loss.take(first).slopes().mid, loss.scores(X[:, None]).mid[:, 0]
+    slopes, scores = loss.take(first).slopes().mid, loss.heights(X)
     steepness, best = norm(slopes, ball.q), scores.argmax(axis=1)
     steepest = steepness >= steepness.max() * (1 - CURVATURE_MARGIN)
     gaps = np.where(steepest[kind], scores[np.arange(n), best, None] - scores, np.inf)

@@ -1,0 +1,39 @@
+"""Values of affine trees in rational arithmetic, where an interval cannot tell a sign."""
+
+from collections.abc import Mapping
+from fractions import Fraction
+
+import numpy as np
+
+from advsvm.spec.evaluation import Evaluator
+from advsvm.spec.interval import Array
+from advsvm.spec.nodes import BY_MATRIX, Node
+
+
+class RationalEvaluator(Evaluator):
+    """Exact, and slow. It takes one atom of one row."""
+
+    def __init__(self, leaves: Mapping[str, Array]) -> None:
+        super().__init__({name: _fractions(value) for name, value in leaves.items()})
+
+    def _apply(self, node: Node, args: list[Array]) -> Array:
+        if node.op == "const":
+            return _fractions(node.data)[None, None]
+        if node.op in BY_MATRIX:
+            matrix, entries = node.data.tocoo(), np.concatenate([arg.ravel() for arg in args])
+            values = np.zeros(node.size, object)
+            np.add.at(values, matrix.row, _fractions(matrix.data) * entries[matrix.col])
+            return values.reshape(1, 1, *node.shape)
+        return super()._apply(node, args)
+
+
+def is_rational(node: Node) -> bool:
+    """Whether the tree has only the operations of arithmetic."""
+    arithmetic = {"const", "add", "neg", "multiply", "divide", "matmul", "broadcast", *BY_MATRIX}
+    return all(inner.op in arithmetic for inner in node.walk() if inner.args)
+
+
+def _fractions(array: Array) -> Array:
+    """An infinite bound stays a float."""
+    entries = [Fraction(entry) if np.isfinite(entry) else entry for entry in np.ravel(array)]
+    return np.array(entries, object).reshape(np.shape(array))
