@@ -169,10 +169,10 @@ def _linearise(problem: Problem, atoms: Atoms) -> list[_Equations]:
                     bool(c.curved),
                 )
             )
-    for c in problem.constraints:
-        for node in c.slack.walk():
-            if node.op == "norm" and node.data == 1 and node.random and node.args[0].affine:
-                parts += _held_at_zero(c, node.args[0], values, derivatives, held)
+    for c in problem.support:
+        for total in c.slack.walk() if c.slack.size == 1 else ():
+            if total.op == "sum" and total.args[0].op == "abs" and total.random:
+                parts.append(_held_at_zero(c, total.args[0].args[0], values, derivatives, held))
     return parts
 
 
@@ -184,17 +184,15 @@ def _by_face(c: Constraint) -> Node:
 
 def _held_at_zero(
     c: Constraint, entries: Node, values: IntervalEvaluator, derivatives: Derivatives, held: Array
-) -> list[_Equations]:
+) -> _Equations:
     """Keep the zeros of a 1-norm where its constraint binds, or a step would cross their kinks."""
     at_atoms = values.flat(entries).mid
     sizes = np.abs(at_atoms)
-    if sizes.shape[:2] != held.shape[:2]:  # the norm of a mean
-        return []
     noise = AT_KINK * sizes.sum(axis=2, keepdims=True)
-    binds = bool(c.moments) or values.flat(c.slack).mid.min(axis=2, keepdims=True) <= noise
+    binds = values.flat(c.slack).mid <= noise
     used = np.flatnonzero(held & binds & (sizes < noise))
     J, slack, row = derivatives(entries)[used], at_atoms.ravel()[used], used // sizes[0].size
-    return [_Equations(J, slack, 0 * slack, np.ones(len(used), bool), row)]
+    return _Equations(J, slack, 0 * slack, np.ones(len(used), bool), row)
 
 
 def _near_null_space(c: Constraint, slack: Interval, J: sp.csr_array, binds: Array) -> _Equations:
