@@ -44,17 +44,19 @@ def secants(prices: Array, room: Room) -> Polynomial:
     return Polynomial([-price.dot(low * high)], [price * (low + high)], [diagonal])
 
 
-def complete_squares(polynomial: Polynomial, ridge: Array | None) -> Polynomial:
+def complete_squares(polynomial: Polynomial, ridge: Array | None, room: Room) -> Polynomial:
     """``‖Fδ + g‖²``, with ``F`` and ``g`` chosen to cancel the concave part of the polynomial.
 
     A square is not negative, so the choice needs no proof. What it fails to cancel stays in the
-    sum of the two polynomials.
+    sum of the two polynomials. A coordinate that cannot move needs no cancelling.
     """
     Q, r = total(polynomial.matrices).mid, total(polynomial.slopes).mid
     d = Q.shape[-1]
     P = -(Q + Q.swapaxes(-1, -2)) / 2
     if ridge is not None:
         P = P + known(ridge)[..., None] * np.eye(d)
+    if not (moves := room.square[:, None] > 0).all():
+        P = P * _pairs(moves)
     P = np.where(np.isfinite(P), P, 0)
     unit = np.sqrt(np.maximum(np.diagonal(P, axis1=-2, axis2=-1), 0))
     inverse = np.where(unit > 0, 1 / unit, 0)
@@ -77,7 +79,7 @@ def diagonal_bound(matrices: list[Interval], room: Room) -> Array:
     """
     Q = total(matrices)
     Q = (Q + Q.map(lambda M: M.swapaxes(-1, -2))) * 0.5
-    square = np.minimum(room.each_row.square, room.pooled.square)[:, None]
+    square = room.square[:, None]
     limited, moves = square < np.inf, square > 0
     entries = np.where(np.eye(Q.shape[-1], dtype=bool), Q.high, Q.magnitude)
     if not limited.all():

@@ -77,6 +77,10 @@ class Room:
         return np.minimum(self.each_row.down, self.pooled.down)
 
     @property
+    def square(self) -> Array:
+        return np.minimum(self.each_row.square, self.pooled.square)
+
+    @property
     def empty(self) -> Array:
         """Which cells ``(n, cells)`` hold no point."""
         return np.any(self.low > self.high, axis=-1)

@@ -18,6 +18,7 @@ import numpy as np
 from advsvm.certify.budget import FORGIVEN_SLOPE, INDEFINITE, cancels
 from advsvm.certify.candidate import DualPoint, known
 from advsvm.certify.cells import Cells, cut_into_cells
+from advsvm.certify.charges import Leftover, charged
 from advsvm.certify.dual_cones import semidefinite
 from advsvm.certify.lagrangian import Polynomial, majorise, total
 from advsvm.certify.quadratic import as_matrices, complete_squares, diagonal_bound, secants, vertex
@@ -39,42 +40,25 @@ class Upper:
     rounding: Array
 
 
-@dataclass(frozen=True)
-class _Leftover:
-    """On each cell, the Lagrangian is at most the piece at the centre, ``constant``, and a sum.
-
-    That sum is ``Σ coefficients·excursions``, over the excursions ``max(δ, 0)``, ``max(-δ, 0)``
-    and perhaps ``δ²`` of each coordinate. These are at most ``surely`` on the cell, ``each_row`` in
-    expectation, and ``pooled`` in the mean over the rows. The last axis runs over the excursions.
-    """
-
-    constant: Interval
-    coefficients: Array
-    surely: Array
-    each_row: Array
-    pooled: Array
-    empty: Array
-
-
 def upper_bound(problem: Problem, dual: DualPoint) -> Upper:
     with np.errstate(all="ignore"):
         cells = cut_into_cells(problem, dual.kinks)
         pieces = problem.loss.scores(dual.centre[:, None])[:, 0, cells.piece]
-        rows: Array | slice = slice(None)
+        kind = np.arange(problem.n)
         if dual.by_kind:
-            first, rows = problem.loss.kinds(problem.n)
+            first, kind = problem.loss.kinds(problem.n)
             if not _rows_are_alike(problem, cells, dual.centre):
                 return Upper(np.full(problem.n, np.inf), np.zeros(problem.n))
             problem, dual = problem.take(first), replace(dual, centre=dual.centre[first])
-        value, highest = _bound(problem, cells, dual, pieces, rows)
+        value, highest = _bound(problem, cells, dual, pieces, kind)
         rounding = np.take_along_axis(pieces.radii, highest[:, None], axis=1)[:, 0]
         return Upper(np.where(np.isnan(value), np.inf, value), rounding)
 
 
 def _bound(
-    problem: Problem, cells: Cells, dual: DualPoint, pieces: Interval, rows: Array | slice
+    problem: Problem, cells: Cells, dual: DualPoint, pieces: Interval, kind: Array
 ) -> tuple[Array, Array]:
-    """Each row's bound, and the cell that sets it. ``rows`` gives each row's place in ``dual``."""
+    """Each row's bound, and the cell that sets it. ``kind`` gives each row's place in ``dual``."""
     at_centre = problem.enclose(dual.centre[:, None])
     # The regions of a probability belong to the loss, and the rest to the adversary.
     regions = majorise(_condition_weights(cells.regions, dual), dual, cells, at_centre)
@@ -85,13 +69,14 @@ def _bound(
     lagrangian = Polynomial(slopes=problem.loss.slope_terms(cells.piece)) + regions + adversary
     complete = dual.ridge is None and dual.secants is None
     if complete and (rise := vertex(lagrangian)) is not None:
-        tops = _or_infinite(pieces + total([zero, rise, *lagrangian.constants])[rows]).high
+        tops = _or_infinite(pieces + total([zero, rise, *lagrangian.constants])[kind]).high
         return tops.max(axis=1), tops.argmax(axis=1)
 
     loss = Polynomial(slopes=[problem.loss.slopes()[:, cells.piece]]) + regions
-    leftover = _leftover(loss, adversary, dual, find_room(problem, cells, at_centre))
-    heights = where(leftover.empty[rows], -np.inf, _or_infinite(pieces + leftover.constant[rows]))
-    return _charged(heights, leftover, rows, problem.pooled)
+    room = find_room(problem, cells, at_centre)
+    lagrangian = _without_concave_part(loss + adversary, dual, room)
+    heights = _or_infinite(pieces + total([zero, *lagrangian.constants])[kind])
+    return charged(heights, _leftover(lagrangian, loss, room, kind), problem.pooled)
 
 
 def _or_infinite(heights: Interval) -> Interval:
@@ -110,15 +95,19 @@ def dual_feasible(c: Constraint, multiplier: Array) -> tuple[Array, Array]:
     return matrices.reshape(multiplier.shape), ~(defect <= INDEFINITE)
 
 
-def _leftover(loss: Polynomial, adversary: Polynomial, dual: DualPoint, room: Room) -> _Leftover:
-    n, cells, d = room.low.shape
-    lagrangian = loss + adversary
-    lagrangian.matrices += as_matrices(lagrangian.curvatures, d)
+def _without_concave_part(lagrangian: Polynomial, dual: DualPoint, room: Room) -> Polynomial:
+    """Add terms that are not negative, and that cancel the quadratic part as far as they can."""
+    matrices = lagrangian.matrices + as_matrices(lagrangian.curvatures, room.low.shape[-1])
+    lagrangian = Polynomial(lagrangian.constants, lagrangian.slopes, matrices)
     if dual.secants is not None:
         lagrangian += secants(dual.secants, room)
     if lagrangian.matrices:
-        lagrangian += complete_squares(lagrangian, dual.ridge)
+        lagrangian += complete_squares(lagrangian, dual.ridge, room)
+    return lagrangian
 
+
+def _leftover(lagrangian: Polynomial, loss: Polynomial, room: Room, kind: Array) -> Leftover:
+    """The slopes and the curvature that remain, and the limits on what they multiply."""
     slope = total(lagrangian.slopes)
     rise, fall = np.maximum(slope.mid + slope.radius, 0), np.maximum(slope.radius - slope.mid, 0)
     no_ceiling, no_floor = np.isinf(room.up)[:, None], np.isinf(room.down)[:, None]
@@ -127,24 +116,28 @@ def _leftover(loss: Polynomial, adversary: Polynomial, dual: DualPoint, room: Ro
         rise, fall = np.where(zero & no_ceiling, 0, rise), np.where(zero & no_floor, 0, fall)
 
     above, below = np.maximum(room.high, 0), np.maximum(-room.low, 0)
-    up, down = room.each_row.up, room.each_row.down
-    if cells == 1:  # the whole row has one slope, so only its mean move counts
+    up, down, square = room.each_row.up, room.each_row.down, room.each_row.square
+    if room.low.shape[1] == 1:  # one cell has one slope, so only the mean move counts
         up = np.minimum(up, np.maximum(room.mean_high, 0))
         down = np.minimum(down, np.maximum(-room.mean_low, 0))
-    parts = [(rise, above, up, room.pooled.up), (fall, below, down, room.pooled.down)]
+    deviation = Interval.rounded(np.sqrt(square)).high
+    excursions = [
+        (rise, above, up, deviation, room.pooled.up),
+        (fall, below, down, deviation, room.pooled.down),
+    ]
     if lagrangian.matrices:
         bend = np.maximum(diagonal_bound(lagrangian.matrices, room), 0)
         furthest = Interval.rounded(np.maximum(above, below) ** 2).high
-        parts.append((bend, furthest, room.each_row.square, room.pooled.square))
-    constant = total([Interval(np.zeros((n, cells))), *lagrangian.constants])
-    coefficients, surely, each_row, pooled = zip(*parts)
-    return _Leftover(
-        constant,
-        np.concatenate([np.broadcast_to(c, (n, cells, d)) for c in coefficients], axis=-1),
+        excursions.append((bend, furthest, square, square + np.inf, room.pooled.square))
+    coefficients, surely, mean, root_mean_square, pooled = zip(*excursions)
+    return Leftover(
+        np.concatenate([np.broadcast_to(c, room.low.shape) for c in coefficients], axis=-1),
         np.concatenate(surely, axis=-1),
-        np.concatenate(each_row, axis=-1),
+        np.concatenate(mean, axis=-1),
+        np.concatenate(root_mean_square, axis=-1),
         np.concatenate(pooled, axis=-1),
         room.empty,
+        kind,
     )
 
 
@@ -174,44 +167,6 @@ def _counts_as_zero(slope: Interval, lagrangian: Polynomial, loss: Polynomial) -
     own = np.abs(total(loss.slopes).mid).max(axis=1, keepdims=True)
     own = np.where(own > 0, own, own.max(axis=2, keepdims=True))
     return cancels(slope, np.asarray(terms)) & (slope.magnitude <= FORGIVEN_SLOPE * own)
-
-
-def _charged(
-    heights: Interval, leftover: _Leftover, rows: Array | slice, pooled: bool
-) -> tuple[Array, Array]:
-    """Each row's bound, and the cell that sets it.
-
-    A cell's leftover can be charged on its own box, which raises that cell alone, or in
-    expectation, which raises the whole row. Both are true, so we take the cheaper.
-    """
-    top = heights.high.max(axis=1)
-    on_boxes = np.where(np.isneginf(heights.mid), -np.inf, np.inf)
-    if np.isfinite(leftover.surely).any() or not leftover.coefficients.all():
-        on_boxes = (heights + _charge(leftover.coefficients, leftover.surely)[rows]).high
-    # A cell that its box keeps below the highest one needs no further charge.
-    unsettled = ~(on_boxes <= top[:, None]) & ~leftover.empty[rows]
-    if not isinstance(rows, slice):  # rows of one kind share their charge
-        by_kind = np.zeros(leftover.empty.shape, bool)
-        by_kind[rows[np.nonzero(unsettled)[0]], np.nonzero(unsettled)[1]] = True
-        unsettled = by_kind
-    steepest = np.where(unsettled[..., None], leftover.coefficients, 0).max(axis=1)
-    shared = leftover.pooled < leftover.each_row.max(axis=0)
-    steepest = np.where(shared, steepest.max(axis=0), steepest)
-    charge = _charge(steepest, np.where(shared, leftover.pooled, leftover.each_row))[rows]
-    in_expectation = np.where(charge.mid == 0, top, (charge + top).high)
-    boxed = np.where(leftover.empty[rows], -np.inf, on_boxes).max(axis=1)
-    cheaper = boxed < in_expectation
-    if pooled:  # a pooled charge covers all rows or none
-        cheaper = np.full_like(cheaper, cheaper.all())
-    highest = np.where(cheaper, on_boxes.argmax(axis=1), heights.high.argmax(axis=1))
-    return np.where(cheaper, boxed, in_expectation), highest
-
-
-def _charge(coefficients: Array, limits: Array) -> Interval:
-    """``Σ coefficients·limits``, where a coefficient of zero costs nothing however far it acts."""
-    if not np.isfinite(limits).all():
-        limits = np.where(coefficients == 0, 0, limits)
-    return Interval.rounded(np.vecdot(coefficients, limits), coefficients.shape[-1])
 
 
 def _rows_are_alike(problem: Problem, cells: Cells, centre: Array) -> bool:

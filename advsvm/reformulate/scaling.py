@@ -44,7 +44,8 @@ def room_about(problem: Problem, centre: Array) -> Room:
     return find_room(problem, cut_into_cells(problem), problem.enclose(centre[:, None]))
 
 
-def choose_scaling(problem: Problem) -> Scaling:
+def choose_scaling(problem: Problem, roomy: bool = False) -> Scaling:
+    """If ``roomy``, a face next to the mean does not shorten a step by more than ``CRAMPED``."""
     means = stated_means(problem)
     centre = np.where(means.fixed, means.value, problem.X)
     room = room_about(problem, centre)
@@ -55,10 +56,11 @@ def choose_scaling(problem: Problem) -> Scaling:
         moved, spread = _free_centre(problem, centre, room, ~means.fixed)
         if (moved != centre).any():
             centre, room = moved, room_about(problem, moved)
+    # An equation may demand its spread, however near the edge is.
+    roomy |= any(c.relation == "==" for c in curved)
     with np.errstate(all="ignore"):
-        return Scaling(
-            centre, power_of_two(_steps(problem, centre, means.fixed, room, spread)), means
-        )
+        steps = _steps(problem, centre, means.fixed, room, spread, roomy)
+    return Scaling(centre, power_of_two(steps), means)
 
 
 def _free_centre(problem: Problem, x: Array, room: Room, free: Array) -> tuple[Array, Array]:
@@ -85,12 +87,12 @@ def _free_centre(problem: Problem, x: Array, room: Room, free: Array) -> tuple[A
     return np.where(better, middle, nearest), np.where(better, wider, spread)
 
 
-def _steps(problem: Problem, centre: Array, fixed: Array, room: Room, spread: Array) -> Array:
+def _steps(
+    problem: Problem, centre: Array, fixed: Array, room: Room, spread: Array, roomy: bool
+) -> Array:
     """The spread that the moments allow. The support may cut it, and a free mean may add to it."""
     limit = np.maximum(room.up, room.down)
-    # An equation may demand its spread, however near the edge is.
-    demands = any(c.relation == "==" and c.curved for c in problem.moments)
-    step = np.minimum(spread, np.maximum(SKEW * limit, spread / CRAMPED if demands else 0))
+    step = np.minimum(spread, np.maximum(SKEW * limit, spread / CRAMPED if roomy else 0))
 
     no_moment = np.isinf(spread)
     # The centre is next to the edge of a moment's range, and the mean may go far the other way.

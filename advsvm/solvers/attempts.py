@@ -68,7 +68,19 @@ def careful(job: Job) -> Iterator[Candidate]:
 
 
 def rescaled(job: Job) -> Iterator[Candidate]:
-    """Where the guess at the units was wrong, take them from a solution."""
+    """Where the guess at the units was wrong: pull in far pieces, take the units from a solution,
+    or ignore near faces."""
+    scaled = ScaledProgram(job.program(tight=True), pulled_in=True)
+    if scaled.has_far_pieces:
+        yield from solve_with_margin(scaled, job.options)
+    yield from _in_measured_units(job)
+    roomy = choose_scaling(job.problem, roomy=True)
+    if (roomy.step != choose_scaling(job.problem).step).any():
+        program = job.program(tight=True, scaling=roomy)
+        yield from solve_with_margin(ScaledProgram(program), job.options)
+
+
+def _in_measured_units(job: Job) -> Iterator[Candidate]:
     scaling: Scaling | None = None
     unit: Array | None = None
     scaled = ScaledProgram(job.program(tight=True))

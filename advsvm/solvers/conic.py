@@ -36,10 +36,13 @@ class ScaledProgram:
 
     Each row's loss is measured from its best piece at the centre, in a ``unit`` ``(n,)`` that is
     guessed unless it is given. Each cell's columns are divided by the mass that it can hold.
+    If ``pulled_in``, a piece far below the best is raised until the solver can see it. That can
+    only raise the worst case, and does not where the piece is reached only in a limit.
     """
 
     program: GeneralProgram
     given_unit: Array | None = None
+    pulled_in: bool = False
 
     @cached_property
     def relative_loss(self) -> tuple[Array, Array, Array]:
@@ -61,7 +64,14 @@ class ScaledProgram:
 
     @cached_property
     def _raw_cost(self) -> Array:
-        return self.program.cost(*self.relative_loss[:2])
+        heights, slopes, _ = self.relative_loss
+        if self.pulled_in:
+            heights = np.maximum(heights, -LARGEST_COST * self.unit[:, None])
+        return self.program.cost(heights, slopes)
+
+    @property
+    def has_far_pieces(self) -> bool:
+        return bool((self.relative_loss[0] < -LARGEST_COST * self.unit[:, None]).any())
 
     def _largest_by_cell(self, values: Array, columns: Array) -> Array:
         assembly, largest = self.program.assembly, np.zeros(self.program.occupied.size)
@@ -151,20 +161,8 @@ class ScaledProgram:
 
     def dual_point(self, y: Array) -> DualPoint:
         program, y = self.program, self.set.into_dual(y)
-        dual = program.dual_point(
-            program.problem, y * self.row_scale, self.weights, self.relative_loss[2]
-        )
-        if not program.space.lift:
-            return dual
-        # What the solver leaves of the quadratic's coefficients must not make it convex.
-        squares = program.assembly.columns[..., program.space.lift.table[1:, 1:]]
-        squares = np.where(program.space.lift.table[1:, 1:] >= 0, squares, -1)
-        residual = np.abs(np.append((self.set.G.T @ y + self.cost) / self.column_scale, 0))[squares]
-        step = np.where(program.layout.step > 0, program.layout.step, np.inf)
-        ridge = 2 * residual.sum(axis=3) / (self.weights[:, None, None] * step**2)
-        return replace(
-            dual, ridge=ridge if dual.secants is not None else ridge.max(axis=1, keepdims=True)
-        )
+        left_out = self.relative_loss[2]
+        return program.dual_point(program.problem, y * self.row_scale, self.weights, left_out)
 
     def recovery(self, z: Array, tol: float) -> Recovery:
         program = self.program

@@ -54,7 +54,8 @@ def evaluate(problem: Problem, options: Options) -> WorstCase:
     elif np.isinf(certificate.upper) and np.isfinite(values).all():  # the problem was misread
         values = values + np.inf
     if not (problem.loss.convex or problem.pooled):
-        values = np.where(np.isfinite(values), np.minimum(values, problem.loss.b.high.max()), values)
+        certain = problem.loss.b.high.max()
+        values = np.where(np.isfinite(values), np.minimum(values, certain), values)
     return WorstCase(
         certificate.upper,
         values,

@@ -85,8 +85,9 @@ def test_random_specs_agree_with_a_grid_lp(seed):
 @given(seeds)
 def test_units_do_not_matter(seed):
     problem = Problem.draw(seed)
+    assume(adv.compile(*problem.posed()).exact)
     plain, units = adv.worst_case(*problem.posed()), draw_units(seed, problem.A.shape[1])
-    assume(plain.certificate.ok and adv.compile(*problem.posed()).exact)
+    assume(plain.certificate.ok)
     scaled = adv.worst_case(*problem.posed(**units))
     size = 1 if problem.probability else units["size"]
     assert scaled.certificate.ok

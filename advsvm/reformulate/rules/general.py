@@ -227,7 +227,19 @@ class GeneralProgram(Program):
             {node: price(columns) for node, columns in space.conic.items()},
             tuple(self.cells.winners),
             None if space.secants is None else price(space.secants),
+            self._ridge(y, weights),
         )
+
+    def _ridge(self, y: Array, weights: Array) -> Array | None:
+        """What a solver leaves of the quadratic's coefficients must not make it convex."""
+        if not self.space.lift:
+            return None
+        table = self.space.lift.table[1:, 1:]
+        squares = np.where(table >= 0, self.assembly.columns[..., table], -1)
+        residual = np.abs(np.append(self.set.G.T @ y, 0))[squares]
+        step = np.where(self.layout.step > 0, self.layout.step, np.inf)
+        ridge = 2 * residual.sum(axis=3) / (weights[:, None, None] * step**2)
+        return ridge if self.space.secants is not None else ridge.max(axis=1, keepdims=True)
 
     def copies(self, columns: Array) -> tuple[slice, slice, Array]:
         """The index of the distinct copies of some of the space's columns."""

@@ -57,17 +57,18 @@ class Simplex(Rule):
 
 
 def _masses(A: Array, scores: Array, sigma: Array) -> Array:
-    A = A - A[:, :1]
     if A.shape[1] <= 2:
-        two = two_masses(scores[:, [0, -1]], sigma * np.vecdot(A[:, -1], A[:, -1]))
+        w = A[:, -1] - A[:, 0]
+        two = two_masses(scores[:, [0, -1]], sigma * np.vecdot(w, w))
         return two[:, : A.shape[1]]
     from advsvm.trainers.simplex import worst_weights  # loads numba
 
-    gram = A @ A.swapaxes(1, 2)
-    lengths = np.diagonal(gram, axis1=1, axis2=2)
-    return worst_weights(
-        scores, np.maximum(lengths[:, None] + lengths[..., None] - 2 * gram, 0), sigma
-    )
+    # From differences, since in a Gram matrix one steep piece would swamp the others.
+    distances = np.empty((*A.shape[:2], A.shape[1]))
+    for k in range(A.shape[1]):
+        away = A - A[:, k, None]
+        distances[:, k] = np.vecdot(away, away)
+    return worst_weights(scores, distances, sigma)
 
 
 def _any_spread(X: Array, sigma: Array, piece: Array) -> Atoms:
