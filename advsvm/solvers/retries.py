@@ -101,6 +101,8 @@ class Loop:
                     self._attempt(attempt, rows)
 
     def rescale(self, rows: Array) -> None:
+        if self.tally.relaxed and np.isfinite(self.tally.bounds.upper.value).all():
+            return  # the gap is then the relaxation's, in any units
         alone = not self.problem.pooled and len(rows) <= MOST_ALONE
         for part in rows[:, None] if alone else [rows]:
             self._attempt(rescaled, part)

@@ -118,6 +118,10 @@ class _Expansion:
             return Interval(np.column_stack([np.zeros((node.size, d)), node.data.ravel()]))
         if node.op == "given":
             return node.source.reshape((node.size, 1), order="C") @ np.eye(1, d + 1, d)
+        if node.op == "neg":
+            return -self.affine(node.args[0])
+        if node.op == "add" and all(arg.size == node.size for arg in node.args):
+            return reduce(_add, map(self.affine, node.args))
         terms = _given_terms(node)
         if terms is None:
             parts = [_rounded(_times(M, self.affine(arg)), node) for arg, M in _matrices(node)]
