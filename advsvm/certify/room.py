@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from advsvm.certify.cells import Cells
+from advsvm.certify.polytope import inverted, polytope_reach
 from advsvm.spec.evaluation import LIBRARY_ERROR, IntervalEvaluator
 from advsvm.spec.interval import Array, Interval, as_interval
 from advsvm.spec.nodes import BY_MATRIX, Node, argument_matrices, product_map
@@ -21,6 +22,7 @@ from advsvm.spec.tracing import Constraint
 from advsvm.spec.trees import nonnegative
 
 SURELY, ON_AVERAGE = np.inf, 0.0
+"""Orders of a `Limit`. A sure bound is one on the norm of order ∞. No norm has the order zero."""
 
 
 class Limit(NamedTuple):
@@ -68,6 +70,11 @@ class Room:
     pooled: Excursions
 
     @property
+    def hull(self) -> tuple[Array, Array]:
+        """The box ``(n, 1, d)`` that holds all the cells."""
+        return self.low.min(axis=1, keepdims=True), self.high.max(axis=1, keepdims=True)
+
+    @property
     def up(self) -> Array:
         """The lesser of the two limits on ``E max(δ, 0)``, which is finite if either is."""
         return np.minimum(self.each_row.up, self.pooled.up)
@@ -86,14 +93,23 @@ class Room:
         return np.any(self.low > self.high, axis=-1)
 
 
-def find_room(problem: Problem, cells: Cells, at_centre: IntervalEvaluator) -> Room:
+def find_room(
+    problem: Problem, cells: Cells, at_centre: IntervalEvaluator, polytopes: bool = False
+) -> Room:
+    """With ``polytopes``, the faces are also taken together. That box is true, but too loose to
+    set a solver's units."""
     with np.errstate(all="ignore"):
         limits = [
             limit
             for node, start in _starts(problem, cells)
             for limit in _descend(node, start, at_centre)
         ]
-        return _combine(limits, problem.n, cells.count, problem.d)
+        room = _combine(limits, problem.n, cells.count, problem.d)
+        if polytopes and problem.support and np.isinf(room.up + room.down).any():
+            reach = polytope_reach(problem, at_centre, *room.hull)
+            limits.append(Limit(reach, reach, SURELY))
+            room = _combine(limits, problem.n, cells.count, problem.d)
+        return room
 
 
 def _starts(problem: Problem, cells: Cells) -> Iterator[tuple[Node, Limit]]:
@@ -119,7 +135,11 @@ def _slack_limit(c: Constraint, binds: Array) -> Limit:
 def _descend(
     node: Node, limit: Limit, at_centre: IntervalEvaluator, moves: bool = False
 ) -> Iterator[Limit]:
-    """The limits on ``δ`` that follow from one on a node, or with ``moves`` on its change."""
+    """The limits on ``δ`` that follow from one on a node.
+
+    At the first affine node, its value at the centre is taken off. From there on ``moves`` is true:
+    the limit is on the node's change from the centre, to which fixed terms add nothing.
+    """
     if limit.pooled:  # the rows share this limit, so it must be the weakest of theirs
         limit = limit._replace(
             up=limit.up.max(0, keepdims=True), down=limit.down.max(0, keepdims=True)
@@ -218,7 +238,7 @@ def _through_matrix(
         if moves and len(blocks) == 1 and not alone.all() and M.shape[0] >= arg.size:
             sizes = Interval(np.maximum(limit.up, 0)) + np.maximum(limit.down, 0)
             if np.isfinite(sizes.mid).all():
-                bound = _inverted(M.toarray(), sizes.high)
+                bound = inverted(Interval(M.toarray()), sizes.high)
                 yield arg, limit._replace(up=bound, down=bound)
 
 
@@ -226,25 +246,6 @@ def _least(caps: Array, entries: Array, size: int) -> Array:
     least = np.full((*caps.shape[:2], size), np.inf)
     np.fmin.at(least, (..., entries), caps)  # type: ignore[arg-type]
     return least
-
-
-def _inverted(M: Array, sizes: Array) -> Array:
-    """Bounds on ``|v|``, given ``|M v| <= sizes``.
-
-    For any matrix ``N``, ``|v| <= |N| sizes + |I - N M| |v|``. If ``N`` is nearly a left inverse,
-    the last term is a contraction, here in the maximum norm on ``v / unit``.
-    """
-    unit = 1 / np.linalg.norm(M, axis=0)
-    if not np.isfinite(unit).all():
-        return np.full((1, 1, len(unit)), np.inf)
-    N = unit[:, None] * np.linalg.pinv(M * unit)
-    error = Interval((np.eye(len(N)) - Interval(N) @ M).magnitude)
-    contraction = (error.dot(unit) / unit).high.max()
-    if not contraction <= 1 / 2:
-        return np.full((1, 1, len(unit)), np.inf)
-    first = Interval(sizes) @ np.abs(N.T)
-    largest = (first / unit).high.max(axis=-1, keepdims=True)
-    return (first + Interval(2 * contraction * unit) * largest).high
 
 
 def _through_function(

@@ -73,7 +73,7 @@ def _bound(
         return tops.max(axis=1), tops.argmax(axis=1)
 
     loss = Polynomial(slopes=[problem.loss.slopes()[:, cells.piece]]) + regions
-    room = find_room(problem, cells, at_centre)
+    room = find_room(problem, cells, at_centre, polytopes=True)
     lagrangian = _without_concave_part(loss + adversary, dual, room)
     heights = _or_infinite(pieces + total([zero, *lagrangian.constants])[kind])
     return charged(heights, _leftover(lagrangian, loss, room, kind), problem.pooled)
@@ -172,8 +172,9 @@ def _counts_as_zero(slope: Interval, lagrangian: Polynomial, loss: Polynomial) -
 def _rows_are_alike(problem: Problem, cells: Cells, centre: Array) -> bool:
     """Whether the constraints say the same of ``δ`` on every row, so that a proof carries over.
 
-    The walks down a tree read only the values at the centre of its largest affine parts, and of
-    the fixed factors in its products.
+    A slack is a function of its largest affine parts, and of the fixed factors in its products.
+    Each affine part is its value at the centre plus a linear map of ``δ``, and that map too depends
+    only on those factors. So rows on which all these values agree have the same slacks.
     """
     constraints = [*problem.moments, *(condition.constraint for condition in cells.conditions)]
     slacks = [c.slack for c in constraints]

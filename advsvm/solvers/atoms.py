@@ -49,25 +49,20 @@ class Recovery:
         for cushion in (0.0, LIMIT_COST * self.tol):
             plain = self._one_for_each_cell(cushion)
             yield plain
-            # The spread of a probability needs an atom that earns nothing.
-            host = (
-                plain if problem.loss.convex else self._one_for_each_cell(cushion, self._gaps() > 0)
-            )
+            host = plain
+            if not problem.loss.convex:  # its spread needs an atom that earns nothing
+                host = self._one_for_each_cell(cushion, needed=self._gaps() > 0)
             yield spread_one(problem, scaling, host, moments)
             if moments.second is not None:
-                squares = (
-                    moments.second
-                    if moments.second.ndim == 3
-                    else np.diagonal(moments.second, 0, 2, 3)
-                )
-                needed = (
-                    scaling.in_steps(scaling.in_steps(squares)).max(axis=2)
-                    > NEGLIGIBLE_ATOM * self.tol
-                )
-                yield spread_each(
-                    scaling, self._one_for_each_cell(cushion, needed), moments, self.tol
-                )
+                spreading = self._one_for_each_cell(cushion, self._holds_variance(moments.second))
+                yield spread_each(scaling, spreading, moments, self.tol)
             yield top_up(problem, scaling, host)
+
+    def _holds_variance(self, second: Array) -> Array:
+        """The cells to which a lift gave a second moment that is more than noise."""
+        squares = second if second.ndim == 3 else np.diagonal(second, axis1=2, axis2=3)
+        in_steps = self.scaling.in_steps(self.scaling.in_steps(squares))
+        return in_steps.max(axis=2) > NEGLIGIBLE_ATOM * self.tol
 
     def _gaps(self) -> Array:
         """How far each cell's piece is below the best, at the centre."""
@@ -81,14 +76,17 @@ class Recovery:
         noise = NEGLIGIBLE_ATOM * self.tol * self.usual_mass
         occupied = np.all(np.broadcast_to(moments.low <= moments.high, moments.move.shape), axis=2)
         keep = ((moments.mass > noise) | (reach > NEGLIGIBLE_ATOM * self.tol) | needed) & occupied
+
+        # A move within a box needs the mass that makes it at the box's edge.
         edge = np.where(moments.move > 0, moments.high, moments.low)
-        within_box = np.where(np.abs(edge) > scaling.step[:, None], moments.move / edge, 0).max(
-            axis=2
-        )
+        at_edge = np.where(np.abs(edge) > scaling.step[:, None], moments.move / edge, 0)
+        within_box = at_edge.max(axis=2)
         mass = np.maximum(moments.mass + cushion * self.usual_mass, within_box)
         mass = np.where(keep, np.maximum(mass, self._least_mass(keep)), 0)
         mass[~keep.any(axis=1), 0] = 1
         mass /= mass.sum(axis=1, keepdims=True)
+
+        # Restore any stated mean, which the cells that were dropped helped to keep.
         move = moments.move * keep[..., None]
         move -= mass[..., None] * (move.sum(axis=1) * scaling.means.fixed)[:, None]
         move /= np.where(keep, mass, np.inf)[..., None]
@@ -109,22 +107,16 @@ class Recovery:
         return share * np.where(gain > 0, gain / (gain + gaps), 1)
 
     def _clipped(self, move: Array) -> Array:
-        centre, low, high = (
-            np.abs(self.scaling.centre[:, None]),
-            self.moments.low,
-            self.moments.high,
-        )
-        inner_low, inner_high = (
-            np.where(
-                np.isfinite(edge) & (edge != 0),
-                edge + sign * _INSIDE * (centre + np.abs(edge)),
-                edge,
-            )
-            for edge, sign in ((low, 1), (high, -1))
-        )
-        return np.where(
-            inner_low <= inner_high, np.clip(move, inner_low, inner_high), np.add(low, high) / 2
-        )
+        """The moves just inside their cells' boxes, or in the middle of one that is too thin."""
+        low, high = self.moments.low, self.moments.high
+
+        def margin(edge: Array | float) -> Array:
+            rounding = _INSIDE * (np.abs(self.scaling.centre[:, None]) + np.abs(edge))
+            return np.where(np.isfinite(edge) & (edge != 0), rounding, 0)
+
+        inner_low, inner_high = low + margin(low), high - margin(high)
+        middle = np.add(low, high) / 2
+        return np.where(inner_low <= inner_high, np.clip(move, inner_low, inner_high), middle)
 
 
 def mark_limits(problem: Problem, scaling: Scaling, atoms: Atoms) -> Atoms:
@@ -133,13 +125,9 @@ def mark_limits(problem: Problem, scaling: Scaling, atoms: Atoms) -> Atoms:
     light = (atoms.weights > 0) & (atoms.weights < ESCAPING_MASS)
     escapes = light[..., None] & (np.abs(moves) > ESCAPING_DISTANCE)
     if escapes.any():
-        takeover = np.abs(scaling.in_steps(anchors(problem, scaling))).max(axis=2)
-        escapes &= (
-            np.abs(moves)
-            > ESCAPING_DISTANCE * np.take_along_axis(takeover, atoms.pieces, 1)[..., None]
-        )
-        room = room_about(problem, scaling.centre)
-        escapes &= np.isinf(
-            np.where(moves > 0, room.high.max(1, keepdims=True), room.low.min(1, keepdims=True))
-        )
+        takeovers = np.abs(scaling.in_steps(anchors(problem, scaling))).max(axis=2)
+        takeover = np.take_along_axis(takeovers, atoms.pieces, axis=1)
+        escapes &= np.abs(moves) > ESCAPING_DISTANCE * takeover[..., None]
+        low, high = room_about(problem, scaling.centre).hull
+        escapes &= np.isinf(np.where(moves > 0, high, low))
     return replace(atoms, limit=escapes.any(axis=(1, 2)))

@@ -23,6 +23,7 @@ from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Constraint
 
 MAX_RESCALINGS = 3
+"""Each corrects the units by up to four orders of magnitude."""
 
 
 @dataclass

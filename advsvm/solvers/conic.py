@@ -11,7 +11,7 @@ from advsvm.certify.budget import DUAL_MARGIN, RETRY_ACCURACY, SOLVER_ACCURACY
 from advsvm.certify.candidate import Candidate, DualPoint
 from advsvm.reformulate.forms import positive, row_of
 from advsvm.reformulate.rules.general import GeneralProgram
-from advsvm.reformulate.scaling import Scaling, power_of_two
+from advsvm.reformulate.scaling import CRAMPED, Scaling, power_of_two
 from advsvm.solvers.atoms import ESCAPING_MASS, Recovery
 from advsvm.solvers.backend import maximise
 from advsvm.solvers.options import Options
@@ -28,6 +28,9 @@ the other side. That is well above rounding, and well below the margin of the du
 
 RESCALE = 1e-4
 """One solve tells nothing of what is smaller than this share of its units."""
+
+STILL = 1 / 8
+"""In steps. A mean that moves less than this keeps its centre."""
 
 
 @dataclass(frozen=True)
@@ -233,20 +236,14 @@ def measured_units(scaled: ScaledProgram, options: Options) -> tuple[Scaling, Ar
     mean = np.where(scaling.means.fixed, 0, moments.move.sum(axis=1))
     spread = np.abs(moments.move - moments.mass[..., None] * mean[:, None]).sum(axis=1)
     # A mean that has hardly moved keeps its centre, and its move then counts towards the step.
-    far = np.abs(mean) > scaling.step / 8
+    far = np.abs(mean) > STILL * scaling.step
     moved = scaling.in_steps((spread + np.abs(mean) * ~far)[:, None]).max(axis=2)
-    if problem.pooled:
-        far, moved = (
-            np.zeros_like(far),
-            np.full_like(
-                moved,
-                problem.shares @ scaling.in_steps(np.abs(moments.move)).sum(axis=1).max(axis=1),
-            ),
-        )
-    zoom = np.where(moved > 1, moved, np.where(moved < 1 / 64, np.maximum(moved, RESCALE), 1))
-    rescaled = replace(
-        scaling, centre=scaling.centre + mean * far, step=power_of_two(scaling.step * zoom)
-    )
+    if problem.pooled:  # the rows share one budget, and so one step
+        each_row = scaling.in_steps(np.abs(moments.move)).sum(axis=1).max(axis=1)
+        far, moved = np.zeros_like(far), np.full_like(moved, problem.shares @ each_row)
+    zoom = np.where((moved > 1) | (moved < 1 / CRAMPED), np.maximum(moved, RESCALE), 1)
+    centre, step = scaling.centre + mean * far, power_of_two(scaling.step * zoom)
+    rescaled = replace(scaling, centre=centre, step=step)
     row = program.assembly.column_line // program.cells.count
     earned = np.bincount(row, np.abs(scaled.cost * z), problem.n) / scaled.weights
     return rescaled, np.maximum(earned, RESCALE * scaled.unit)

@@ -79,9 +79,8 @@ def conclude(problem: Problem, tallies: Sequence[Tally]) -> tuple[Certificate, B
         ]
 
     bounds = Bounds(Upper(*joined("upper", Upper)), Lower(*joined("lower", Lower)))
-    return certify(
-        problem, bounds, tallies[0].tol, partial(_hint, problem, bounds, tallies), tallies[0].atoms
-    ), bounds
+    hint, first = partial(_hint, problem, bounds, tallies), tallies[0]
+    return certify(problem, bounds, first.tol, hint, first.atoms), bounds
 
 
 def _hint(problem: Problem, bounds: Bounds, tallies: Sequence[Tally]) -> str:

@@ -25,6 +25,7 @@ MOST_IN_BACKUP = 256
 """So many rows that a shortcut left open go to the general program."""
 
 SEARCH_ROUNDS, FEWEST_ROUNDS, ROUNDS_IN_ALL = 40, 5, 200
+"""The rows of a batch share the last, within these limits for each, so that giving up is quick."""
 
 
 class Loop:
@@ -67,12 +68,9 @@ class Loop:
     def diagnose(self, rows: Array) -> None:
         """An empty spec is an error. An unbounded row needs only some distribution."""
         bounds = self.tally.bounds
-        if np.isneginf(bounds.lower.value[rows]).any():
-            refuse_empty(
-                self.problem.take(
-                    rows if self.problem.pooled else rows[np.isneginf(bounds.lower.value[rows])]
-                )
-            )
+        unmet = rows[np.isneginf(bounds.lower.value[rows])]
+        if len(unmet):
+            refuse_empty(self.problem.take(rows if self.problem.pooled else unmet))
         rows = rows[np.isposinf(bounds.upper.value[rows])]
         if len(rows) and isinstance(self.route.rule, General):
             rows = rows[unbounded_rows(self.problem.take(rows), self.options.solver)]
@@ -136,11 +134,8 @@ class Loop:
         rows = np.flatnonzero(self.tally.atoms.limit & ~self.tally.unbounded)
         if not (len(rows) and self.route.solves_each_row):
             return
-        for part in (
-            [np.arange(self.problem.n)]
-            if self.problem.pooled
-            else filter(len, (rows[:1], rows[1:]))
-        ):
+        parts = [np.arange(self.problem.n)] if self.problem.pooled else [rows[:1], rows[1:]]
+        for part in filter(len, parts):
             for candidate in self.route.candidates(self.problem.take(part), without_limits):
                 self.tally.offer(part, candidate, real_atoms=True)
                 if not self.tally.atoms.limit[part].any():

@@ -26,22 +26,16 @@ from advsvm.spec.interval import Array
 from advsvm.spec.problem import Problem
 
 _PENALTY = 1e3  # for each unit of violation, while the pool cannot meet the constraints
-_PROPOSALS, _BEST, _EVERY, _REMEMBERED = (
-    600,
-    40,
-    25,
-    200,
-)  # of each round's points, and of older ones
-_SIZES = (
-    -0.7,
-    1.8,
-    -7,
-    4,
-)  # a move's length in steps is log-normal: its mean, deviation and limits
+_PROPOSALS = 600  # random moves in each round
+_BEST, _EVERY = 40, 25  # the pool takes so many of the best, and one in so many of the rest
+_REMEMBERED = 200  # points of earlier rounds
+_MEAN_SIZE, _SIZE_DEVIATION = -0.7, 1.8  # of the decimal logarithm of a move's length, in steps
+_SIZE_RANGE = (-7, 4)  # of the same
 _HALVINGS = 30  # that bring a move which leaves the support back to its edge
 _PATIENCE = 6  # rounds without a gain
 _LARGEST = 1e25  # of a column that the solver is given
-_NO_WEIGHT, _SAME_MOMENTS = 1e-11, 1e-10
+_NO_WEIGHT = 1e-11  # a smaller weight is the solver's noise
+_SAME_MOMENTS = 1e-10  # how closely fewer points must reproduce the moments of all
 
 
 @dataclass(frozen=True)
@@ -66,14 +60,8 @@ class Search:
             table, loss, _ = self._table(children, base)
             merit = rng.random(len(loss)) if prices is None else loss + prices @ table
             ranked = np.argsort(-merit / np.abs(table).max(axis=0))[: np.isfinite(merit).sum()]
-            pool = np.vstack(
-                [
-                    pool[-_REMEMBERED:],
-                    parents,
-                    children[ranked[:_BEST]],
-                    children[ranked[_BEST::_EVERY]],
-                ]
-            )
+            chosen = np.r_[ranked[:_BEST], ranked[_BEST::_EVERY]]
+            pool = np.vstack([pool[-_REMEMBERED:], parents, children[chosen]])
             table, loss, cones = self._table(pool, base)
             usable = np.isfinite(loss) & (np.abs(table) < _LARGEST).all(axis=0)
             pool, table, loss = pool[usable], table[:, usable], loss[usable]
@@ -108,11 +96,11 @@ class Search:
 
     def _children(self, parents: Array, rng: np.random.Generator) -> Array:
         """Random moves of every size, along some of the axes. They stop on the support's edge."""
-        shape, (mean, deviation, shortest, longest) = (_PROPOSALS, parents.shape[1]), _SIZES
-        moves = rng.normal(size=shape) * (
-            rng.random(shape) < rng.uniform(1 / 3, 3 / 2, (shape[0], 1))
-        )
-        moves *= 10.0 ** np.clip(rng.normal(mean, deviation, (shape[0], 1)), shortest, longest)
+        shape = _PROPOSALS, parents.shape[1]
+        moves = rng.normal(size=shape)
+        moves *= rng.random(shape) < rng.uniform(1 / 3, 3 / 2, (_PROPOSALS, 1))
+        sizes = rng.normal(_MEAN_SIZE, _SIZE_DEVIATION, (_PROPOSALS, 1))
+        moves *= 10.0 ** np.clip(sizes, *_SIZE_RANGE)
         origins = np.tile(parents[rng.integers(len(parents), size=shape[0])], (2, 1))
         low, high = self._room.low.min(axis=1), self._room.high.max(axis=1)
         ends = origins + np.vstack([moves, -moves]) * self.scaling.step

@@ -23,9 +23,8 @@ def top_up(problem: Problem, scaling: Scaling, atoms: Atoms) -> Atoms | None:
     wanted = [c for c in problem.moments if c.relation == "==" and not c.slack.affine]
     if not wanted:
         return None
-    room, centre = room_about(problem, scaling.centre), scaling.centre[:, None]
-    above = room.high.max(axis=1, keepdims=True) - (atoms.points - centre)
-    below = (atoms.points - centre) - room.low.min(axis=1, keepdims=True)
+    (low, high), centre = room_about(problem, scaling.centre).hull, scaling.centre[:, None]
+    above, below = high - (atoms.points - centre), (atoms.points - centre) - low
 
     def slack(candidate: Atoms) -> Array:
         on = problem.on(candidate.points, candidate.weights, pool=True)
@@ -38,26 +37,23 @@ def top_up(problem: Problem, scaling: Scaling, atoms: Atoms) -> Atoms | None:
         return _two_point(atoms, np.clip(above, 0, reach), np.clip(below, 0, reach))
 
     at_centre = problem.on(centre)
-    enters = (
-        np.hstack([dependence(c.slack, at_centre, problem.d).toarray().T > 0 for c in wanted]) * 1.0
-    )
+    depends = [dependence(c.slack, at_centre, problem.d).toarray() for c in wanted]
+    enters = 1.0 * (np.vstack(depends).T > 0)  # for each coordinate and each equation
     start, still = slack(atoms), slack(Atoms.at(scaling.centre))
     short = np.abs(start) > _SHORT * np.abs(start - still)
     # Prefer the coordinates that enter no equation which is already met, if they reach all others.
-    free = short @ enters.T > 0
-    alone = free & (~short @ enters.T == 0)
-    free = np.where(
-        (alone @ enters > 0).sum(1, keepdims=True) >= short.sum(1, keepdims=True), alone, free
-    )
+    useful = short @ enters.T > 0
+    harmless = useful & (~short @ enters.T == 0)
+    enough = (harmless @ enters > 0).sum(axis=1) >= short.sum(axis=1)
+    free = np.where(enough[:, None], harmless, useful)
     movable = (atoms.weights > 0) & _may_spread(problem, atoms)
     exponent, jump = np.full(scaling.step.shape, _SHORTEST), (_LONGEST - _SHORTEST) / 2
     for _ in range(_BISECTIONS):
         overshoots = short & ~(slack(spread(exponent + jump)) * start > 0)
         exponent, jump = exponent + jump * (overshoots @ enters.T == 0), jump / 2
     result = spread(exponent)
-    futile = (result.weights[:, None] @ np.abs(scaling.in_steps(result.points - centre)))[
-        :, 0
-    ] > _FUTILE
+    mean_move = result.weights[:, None] @ np.abs(scaling.in_steps(result.points - centre))
+    futile = mean_move[:, 0] > _FUTILE
     return spread(np.where(futile, -np.inf, exponent)) if futile.any() else result
 
 

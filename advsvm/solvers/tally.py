@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from advsvm.certify.budget import ROW_GAP, TAIL_DIGITS, TAIL_FLOOR
-from advsvm.certify.candidate import Atoms, Candidate, known
+from advsvm.certify.candidate import Atoms, Candidate, DualPoint, known
 from advsvm.certify.checker import Bounds, check, row_multipliers, scale_of
 from advsvm.certify.lower import Lower
 from advsvm.certify.upper import Upper
@@ -42,38 +42,46 @@ class Tally:
 
     def offer(self, rows: Array, candidate: Candidate, real_atoms: bool = False) -> None:
         """Check a candidate for some rows. With ``real_atoms``, those may displace a limit."""
-        whole = len(rows) == self.problem.n
-        part = self.problem if whole else self.problem.take(rows)
-        prices = (
-            {c: multiplier[rows] for c, multiplier in self.multipliers.items()}
-            if not candidate.dual
-            else {}
-        )
-        new, old = check(part, candidate, self.tol, prices), self.bounds
+        part = self.problem if len(rows) == self.problem.n else self.problem.take(rows)
+        prices = {} if candidate.dual else {c: m[rows] for c, m in self.multipliers.items()}
+        found = check(part, candidate, self.tol, prices)
         if candidate.dual:
-            wins = self._exceeds(part, -new.upper.value, -old.upper.value[rows])
-            _copy(old.upper, new.upper, rows, wins)
-            for c, multiplier in row_multipliers(part, candidate.dual).items():
-                self.multipliers[c][rows[wins]] = multiplier[wins]
-            # These distributions missed the spec within their residual, and gained too much by it.
-            refuted = self._exceeds(part, old.lower.value[rows], self._ceiling(rows))
-            old.lower.value[rows[refuted]] = -np.inf
+            self._keep_upper(part, rows, found.upper, candidate.dual)
         if candidate.atoms:
-            new.lower.value[self._exceeds(part, new.lower.value, self._ceiling(rows))] = -np.inf
-            to_beat = old.lower.value[rows]
-            if real_atoms:
-                to_beat = np.where(
-                    candidate.atoms.limit, np.inf, old.upper.value[rows] - self.allowed_gap()
-                )
-            wins = self._exceeds(part, new.lower.value, to_beat)
-            if not (self.problem.pooled and np.isfinite(to_beat).any()):
-                nearer = self._exceeds(part, -new.lower.residual, -old.lower.residual[rows])
-                wins |= np.isneginf(to_beat) & (nearer | np.isinf(old.lower.residual[rows]))
-            _copy(old.lower, new.lower, rows, wins)
-            if whole and wins.all():
-                self.atoms = candidate.atoms
-            elif wins.any():
-                self.atoms = self.atoms.replaced(rows[wins], candidate.atoms.take(wins))
+            self._keep_lower(part, rows, found.lower, candidate.atoms, real_atoms)
+
+    def _keep_upper(self, part: Problem, rows: Array, new: Upper, dual: DualPoint) -> None:
+        upper, lower = self.bounds.upper, self.bounds.lower
+        wins = self._exceeds(part, upper.value[rows], new.value)
+        _copy(upper, new, rows, wins)
+        for c, multiplier in row_multipliers(part, dual).items():
+            self.multipliers[c][rows[wins]] = multiplier[wins]
+        refuted = self._too_high(part, rows, lower.value[rows], lower.change[rows])
+        lower.value[rows[refuted]] = -np.inf
+
+    def _keep_lower(
+        self, part: Problem, rows: Array, new: Lower, atoms: Atoms, real_atoms: bool
+    ) -> None:
+        old = self.bounds.lower
+        new.value[self._too_high(part, rows, new.value, new.change)] = -np.inf
+        to_beat = old.value[rows]
+        if real_atoms:
+            good_enough = self.bounds.upper.value[rows] - self.allowed_gap()
+            to_beat = np.where(atoms.limit, np.inf, good_enough)
+        wins = self._exceeds(part, new.value, to_beat)
+        if not (part.pooled and np.isfinite(to_beat).any()):
+            nearer = self._exceeds(part, old.residual[rows], new.residual)
+            wins |= np.isneginf(to_beat) & (nearer | np.isinf(old.residual[rows]))
+        _copy(old, new, rows, wins)
+        if part is self.problem and wins.all():
+            self.atoms = atoms
+        elif wins.any():
+            self.atoms = self.atoms.replaced(rows[wins], atoms.take(wins))
+
+    def _too_high(self, part: Problem, rows: Array, lower: Array, change: Array) -> Array:
+        """A distribution that passes the upper bound gained too much from its residual."""
+        upper = self.bounds.upper.value[rows]
+        return self._exceeds(part, lower, upper + ROW_GAP * self.tol * (np.abs(upper) + change))
 
     def allowed_gap(self) -> float:
         gap = ROW_GAP * self.tol * scale_of(self.problem, self.bounds, self.tol)
@@ -81,11 +89,6 @@ class Tally:
             return gap
         upper = self.problem.shares @ self.bounds.upper.value
         return min(gap, ROW_GAP * max(TAIL_DIGITS * upper, TAIL_FLOOR))
-
-    def _ceiling(self, rows: Array) -> Array:
-        """The most that a lower bound can be and still settle its row."""
-        upper = self.bounds.upper.value[rows]
-        return upper + ROW_GAP * self.tol * (np.abs(upper) + self.bounds.lower.change[rows])
 
     def open_rows(self) -> Array:
         """The rows that are worth more work. There are none once their mean is settled."""

@@ -369,3 +369,63 @@ def test_a_scalar_a_point_and_a_row_agree():
         for form in ("auto", "cone"):
             result = adv.worst_case(below_one, B, x, form=form)
             assert result.value == pytest.approx(1.5) and np.shape(result.multipliers[1]) == shape
+
+
+@pytest.mark.filterwarnings("ignore::advsvm.UncertifiedWarning")
+@pytest.mark.parametrize(
+    ("region", "support", "x"),
+    [
+        (lambda z: [3 * z[0] - 3 * z[1] >= 1e-3], lambda z, x: [z[0] <= z[1]], [1e12, 1e12]),
+        (lambda z: [3 * z >= 0.30000000000000004], lambda z, x: [z >= 0, z <= 0.1], 0.05),
+    ],
+)
+def test_an_atom_within_rounding_of_a_region_earns_nothing(region, support, x):
+    assert adv.worst_case(adv.probability(region), Adversary(support), x).certificate.lower == 0
+
+
+def test_an_atom_exactly_on_a_regions_edge_earns_it():
+    result = adv.worst_case(adv.probability(lambda z: [2 * z >= 1]), adv.Box(0, 0.5), 0.05)
+    assert result.certificate.ok and result.value == 1
+
+
+@pytest.mark.filterwarnings("ignore::advsvm.UncertifiedWarning")
+def test_a_faint_slope_is_not_forgiven_on_a_long_polytope():
+    def strip(z, x):
+        return [z[0] <= z[1], z[1] - z[0] <= 1, z[0] + z[1] <= 2e12, z[0] + z[1] >= -1]
+
+    result = adv.worst_case(lambda z: z[0] - (1 - 2**-48) * z[1], Adversary(strip), [0, 0])
+    assert result.certificate.lower <= 1e12 * 2**-48 <= result.certificate.upper
+
+
+def test_a_residual_reports_a_variance_that_only_rounding_explains():
+    x = 1e12
+    beside = x + np.spacing(x)
+    spec = Adversary(lambda z, x: [E(cp.square(z - x)) <= 1e-20])
+    found = adv.verify(
+        adv.probability(lambda z: [z >= beside]),
+        spec,
+        x,
+        distribution=adv.Distribution([beside], [1]),
+    )
+    assert found.lower == -np.inf
+
+
+@pytest.mark.parametrize("form", ["auto", "cone"])
+def test_a_steep_piece_out_of_reach_needs_no_box(form):
+    def loss(z):
+        return cp.abs(z) + 1e9 * cp.pos(z - 1e9)
+
+    result = adv.worst_case(loss, adv.MeanSquare(1), 0, form=form)
+    assert result.certificate.ok and result.value == pytest.approx(1, rel=1e-6)
+
+
+def test_a_covariance_beside_a_box_that_freezes_a_coordinate():
+    adversary = adv.Covariance([[1, 0.5], [0.5, 1]]) & adv.Box([0, -50], [1, 50])
+    result = adv.worst_case(lambda z: cp.abs(z[0] + z[1]), adversary, [0, 0])
+    assert result.certificate.ok and result.value == pytest.approx(np.sqrt(0.75), rel=1e-6)
+
+
+def test_a_mean_next_to_a_face_leaves_its_fourth_moment_idle():
+    adversary = Adversary(lambda z, x: [E(z) == x, E((z - x) ** 4) <= 1, z[0] >= -1e-10])
+    result = adv.worst_case(lambda z: cp.abs(z[0] + z[1]), adversary, [0, 0])
+    assert result.certificate.ok and result.value == pytest.approx(1, rel=1e-6)
