@@ -83,6 +83,7 @@ def _in_expectation(leftover: Leftover, cells: Array) -> Interval:
     marked, (rows, columns) = np.zeros(leftover.empty.shape, bool), np.nonzero(cells)
     marked[leftover.kind[rows], columns] = True
     largest = np.where(marked[..., None], leftover.coefficients, 0).max(axis=1)
+    largest = np.where(leftover.mean == 0, 0, largest)
     # A pooled limit holds only for the mean over the rows, so they must all pay the same price.
     by_pool = leftover.pooled < leftover.mean.max(axis=0)
     largest = np.where(by_pool, largest.max(axis=0), largest)

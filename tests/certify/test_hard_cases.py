@@ -429,3 +429,18 @@ def test_a_mean_next_to_a_face_leaves_its_fourth_moment_idle():
     adversary = Adversary(lambda z, x: [E(z) == x, E((z - x) ** 4) <= 1, z[0] >= -1e-10])
     result = adv.worst_case(lambda z: cp.abs(z[0] + z[1]), adversary, [0, 0])
     assert result.certificate.ok and result.value == pytest.approx(1, rel=1e-6)
+
+
+def test_a_pooled_budget_goes_to_the_steepest_coordinate_that_is_not_frozen():
+    def spec(z, x, row_data):
+        return [cp.multiply(row_data, z - x) == 0, E(cp.norm(z - x), pooled=True) <= 0.2]
+
+    frozen = np.array([[1.0, 0], [0, 1], [1, 1]])
+    result = adv.worst_case(lambda z: 3 * z[0] + z[1], Adversary(spec), np.zeros((3, 2)), frozen)
+    assert result.certificate.ok and result.value == pytest.approx(0.6, rel=1e-6)
+
+
+def test_a_coordinate_without_a_budget_makes_a_reduced_program():
+    adversary = Adversary(lambda z, x: [E(z) == x, E(cp.square(z - x)) <= [4, 0]])
+    result = adv.worst_case(lambda z: cp.abs(cp.sum(z)), adversary, [0, 0], form="reduced")
+    assert result.certificate.ok and result.value == pytest.approx(2, rel=1e-6)

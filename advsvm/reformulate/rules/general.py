@@ -73,12 +73,12 @@ class OnEdge(General):
     forms = ("reduced", "auto")
 
     def refusal(self) -> str | None:
-        problem, means = self.whole, stated_means(self.whole) if self.whole.support else None
-        if means and means.fixed.any():
+        problem, means = self.whole, stated_means(self.whole)
+        if means.fixed.any():
             room = room_about(problem, np.where(means.fixed, means.value, problem.X))
-            if (means.fixed & ((room.low.min(axis=1) == 0) | (room.high.max(axis=1) == 0))).any():
+            if (means.fixed & (room.up == 0) & (room.down == 0)).any():
                 return None
-        return "a mean on the edge of the support"
+        return "a mean on the edge of the support, or a coordinate with no budget"
 
 
 class GeneralProgram(Program):
