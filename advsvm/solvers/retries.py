@@ -72,12 +72,12 @@ class Loop:
         if len(unmet):
             refuse_empty(self.problem.take(rows if self.problem.pooled else unmet))
         rows = rows[np.isposinf(bounds.upper.value[rows])]
-        if len(rows) and isinstance(self.route.rule, General):
+        if 0 < len(rows) <= MOST_IN_BACKUP or (len(rows) and self.problem.pooled):
             rows = rows[unbounded_rows(self.problem.take(rows), self.options.solver)]
-            self.tally.unbounded[rows] = True
+            self.tally.unbounded[rows], route = True, self._general_route()
             for attempt in (first, tightened) if len(rows) else ():
                 indifferent = self.problem.take(rows).with_loss(Loss.flat(self.problem.d))
-                found = self.route.candidates(indifferent, attempt)
+                found = route.candidates(indifferent, attempt)
                 self._offer(rows, (Candidate(candidate.atoms) for candidate in found))
 
     def tighten(self, rows: Array) -> None:
