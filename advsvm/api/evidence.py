@@ -1,19 +1,22 @@
 """``verify``: the checker, for evidence that a user brings."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from advsvm.certify.budget import CANCELLATION
 from advsvm.certify.candidate import Atoms, Candidate, known
 from advsvm.certify.certificate import Certificate
-from advsvm.certify.checker import certify
+from advsvm.certify.checker import certify, mean_bounds
 from advsvm.certify.lower import Measurement
 from advsvm.certify.results import Distribution
 from advsvm.certify.upper import dual_feasible
 from advsvm.errors import SpecError
 from advsvm.reformulate.rules.general import General
+from advsvm.solvers.evaluation import evaluate
 from advsvm.solvers.options import Options, checked
 from advsvm.solvers.slopes import Prices, complete
 from advsvm.solvers.tally import Tally
@@ -78,9 +81,30 @@ def verify(
             tally.offer(np.arange(problem.n), Candidate(atoms))
         if usable is not None:
             _bound_from_above(tally, usable, options)
-        return certify(
-            problem, tally.bounds, options.tol, lambda: _why_apart(tally, atoms, prices), atoms
-        )
+        _hold_to_the_optimum(tally, options)
+        hint = partial(_why_apart, tally, atoms, prices)
+        return certify(problem, tally.bounds, options.tol, hint, atoms)
+
+
+def _hold_to_the_optimum(tally: Tally, options: Options) -> None:
+    """Needless far atoms widen both ``scale`` and what a ``residual`` allows.
+
+    Where either matters, the real worst case is consulted. That can only make the verdict harsher.
+    """
+    found = tally.bounds.lower
+    lower, upper = mean_bounds(tally.problem, tally.bounds)
+    inexact = np.isfinite(lower) and found.residual.max() > CANCELLATION
+    lenient = options.tol * abs(upper) < upper - lower <= options.tol * found.change.max()
+    if not (inexact or lenient):
+        return
+    try:
+        optimum = evaluate(tally.problem, options)
+    except SpecError:  # there is evidence to check, but no program to solve
+        return
+    if optimum.certificate.ok:
+        np.minimum(found.change, optimum._scale, out=found.change)
+    if lower > optimum.value + options.tol * optimum._scale:
+        found.value[:] = -np.inf
 
 
 def _bound_from_above(tally: Tally, prices: Prices, options: Options) -> None:
@@ -151,6 +175,8 @@ def _violated(tally: Tally, atoms: Atoms) -> str:
             by = "" if c.semidefinite else f" by {amount:.3g}"
             where = "" if c.pooled else tally.problem.where(broken)
             return f"The distribution violates {c}{by}{where}."
+    if measured.worst_residual().max() > CANCELLATION:
+        return "The distribution misses a moment by a little, and so beats the worst case."
     return "The loss has no finite mean under the distribution."
 
 

@@ -60,6 +60,8 @@ class Room:
         The range ``(n, d)`` to which the moments confine the mean.
     each_row, pooled
         Excursions ``(n, d)`` of each row, and ``(d,)`` of the mean over the rows.
+    spread
+        The limit ``(n, d)`` on ``E |δ|`` that the moments give without the support.
     """
 
     low: Array
@@ -68,6 +70,7 @@ class Room:
     mean_high: Array
     each_row: Excursions
     pooled: Excursions
+    spread: Array
 
     @property
     def hull(self) -> tuple[Array, Array]:
@@ -321,4 +324,5 @@ def _combine(limits: list[Limit], n: int, cells: int, d: int) -> Room:
     pooled = excursions([limit for limit in averaged if limit.pooled], (1, 1, d))
     pooled = replace(pooled, **{name: bound[0] for name, bound in vars(pooled).items()})
     low, high = (np.broadcast_to(edge, (n, cells, d)) for edge in (-below, high))
-    return Room(low, high, -mean_below, mean_high, each, pooled)
+    by_moments = excursions(own, (n, 1, d))
+    return Room(low, high, -mean_below, mean_high, each, pooled, by_moments.up + by_moments.down)

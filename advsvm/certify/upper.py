@@ -23,7 +23,7 @@ from advsvm.certify.dual_cones import semidefinite
 from advsvm.certify.lagrangian import Polynomial, majorise, total
 from advsvm.certify.quadratic import as_matrices, complete_squares, diagonal_bound, secants, vertex
 from advsvm.certify.room import Room, find_room
-from advsvm.spec.interval import Array, Interval, where
+from advsvm.spec.interval import EPS, Array, Interval, where
 from advsvm.spec.nodes import Node, parents_first
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Condition, Constraint
@@ -33,7 +33,8 @@ from advsvm.spec.tracing import Condition, Constraint
 class Upper:
     """``value`` ``(n,)`` bounds each row's worst case; under a pooled budget, only in the mean.
 
-    ``rounding`` is the rounding error of the piece of the loss that sets each value.
+    ``rounding`` is the rounding error of the piece of the loss that sets each value, at the centre
+    and over the moves that the moments allow. A box, which may dwarf them, is left out.
     """
 
     value: Array
@@ -50,15 +51,14 @@ def upper_bound(problem: Problem, dual: DualPoint) -> Upper:
             if not _rows_are_alike(problem, cells, dual.centre):
                 return Upper(np.full(problem.n, np.inf), np.zeros(problem.n))
             problem, dual = problem.take(first), replace(dual, centre=dual.centre[first])
-        value, highest = _bound(problem, cells, dual, pieces, kind)
-        rounding = np.take_along_axis(pieces.radii, highest[:, None], axis=1)[:, 0]
+        value, rounding = _bound(problem, cells, dual, pieces, kind)
         return Upper(np.where(np.isnan(value), np.inf, value), rounding)
 
 
 def _bound(
     problem: Problem, cells: Cells, dual: DualPoint, pieces: Interval, kind: Array
 ) -> tuple[Array, Array]:
-    """Each row's bound, and the cell that sets it. ``kind`` gives each row's place in ``dual``."""
+    """The two fields of `Upper`. ``kind`` gives each row's place in ``dual``."""
     at_centre = problem.enclose(dual.centre[:, None])
     # The regions of a probability belong to the loss, and the rest to the adversary.
     regions = majorise(_condition_weights(cells.regions, dual), dual, cells, at_centre)
@@ -70,13 +70,20 @@ def _bound(
     complete = dual.ridge is None and dual.secants is None
     if complete and (rise := vertex(lagrangian)) is not None:
         tops = _or_infinite(pieces + total([zero, rise, *lagrangian.constants])[kind]).high
-        return tops.max(axis=1), tops.argmax(axis=1)
+        return tops.max(axis=1), _of_cell(pieces.radii, tops.argmax(axis=1))
 
     loss = Polynomial(slopes=[problem.loss.slopes()[:, cells.piece]]) + regions
     room = find_room(problem, cells, at_centre, polytopes=True)
     lagrangian = _without_concave_part(loss + adversary, dual, room)
     heights = _or_infinite(pieces + total([zero, *lagrangian.constants])[kind])
-    return charged(heights, _leftover(lagrangian, loss, room, kind), problem.pooled)
+    value, highest = charged(heights, _leftover(lagrangian, loss, room, kind), problem.pooled)
+    spread = np.where(np.isfinite(room.spread), room.spread, 0)[:, None]
+    over_moves = EPS * np.vecdot(np.abs(loss.slopes[0].mid), spread)[kind]
+    return value, _of_cell(pieces.radii + over_moves, highest)
+
+
+def _of_cell(values: Array, cell: Array) -> Array:
+    return values[np.arange(len(cell)), cell]
 
 
 def _or_infinite(heights: Interval) -> Interval:

@@ -193,6 +193,8 @@ def _function_interval(node: Node, args: list[Interval]) -> Interval:
     points = [[arg.mid for arg in args], [arg.low for arg in args], [arg.high for arg in args]]
     mid, low, high = (function_value(node, [np.maximum(a[0], least), *a[1:]]) for a in points)
     inherited = np.fmax(np.abs(low - mid), np.abs(high - mid))
+    if node.op == "exp":  # it underflows at ordinary arguments
+        inherited = inherited + np.finfo(float).tiny
     operations = LIBRARY_ERROR * (1 if node.elementwise else sum(arg.size for arg in node.args))
     return Interval.rounded(mid, operations, inherited * (1 + LIBRARY_ERROR * EPS))
 

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 
 from advsvm.errors import SpecError
 from advsvm.spec.adversary import call
-from advsvm.spec.interval import Array, Interval, concatenate
+from advsvm.spec.interval import Array, Interval, concatenate, exact_sum
 from advsvm.spec.nodes import PRODUCTS, Node, linear_maps
 from advsvm.spec.trees import quote, read
 
@@ -65,7 +65,7 @@ class _Expansion:
             return Interval(np.zeros((1, self.d + 1)))
         if node.affine:
             table = self.affine(node)
-            return weights @ table if isinstance(table, Interval) else weights.mid @ table
+            return _weighted(weights, table) if isinstance(table, Interval) else weights.mid @ table
         if node.linear and (terms := _given_terms(node)):
             arg, rows, columns, factors = terms
             parts = [
@@ -189,9 +189,17 @@ def _times(M: sp.csr_array, table: Table) -> Table:
     return M @ table
 
 
+def _weighted(weights: Interval, table: Interval) -> Interval:
+    """``weights @ table``. To pick one line, or its negative, rounds nothing."""
+    (lines,) = np.nonzero(weights.magnitude[0])
+    if len(lines) == 1 and weights.exact and abs(weight := weights.mid[0, lines[0]]) == 1:
+        return table[lines] if weight > 0 else -table[lines]
+    return weights @ table
+
+
 def _add(first: Table, second: Table) -> Table:
     if isinstance(first, Interval) and isinstance(second, Interval):
-        return first + second
+        return exact_sum(first, second)
     return _plain(first) + _plain(second)
 
 

@@ -180,6 +180,15 @@ def as_interval(value: Operand) -> Interval:
     return value if isinstance(value, Interval) else Interval(np.asarray(value, float))
 
 
+def exact_sum(first: Interval, second: Interval) -> Interval:
+    """The sum, charged nothing where Knuth's two-sum shows that it is exact. It is slower."""
+    result = first + second
+    second_part = result.mid - first.mid
+    error = (first.mid - (result.mid - second_part)) + (second.mid - second_part)
+    inexact = (error != 0) | (first.radius != 0) | (second.radius != 0)
+    return Interval(result.mid, result.radius * inexact if inexact.any() else 0.0)
+
+
 def where(condition: Array, first: Operand, second: Operand) -> Interval:
     first, second = as_interval(first), as_interval(second)
     mid = np.where(condition, first.mid, second.mid)

@@ -360,10 +360,19 @@ def cvxpy_value(expr: cp.Expression, values: dict[int, np.ndarray]) -> np.ndarra
     if id(expr) in values:
         return values[id(expr)]
     if expr.args:
-        value = expr.numeric([cvxpy_value(arg, values) for arg in expr.args])
+        args = [cvxpy_value(arg, values) for arg in expr.args]
+        value = _written_norm(expr, args[0]) if _kind(expr) == "Pnorm" else expr.numeric(args)
     else:
         value = expr.value
     return np.reshape(value.toarray() if sp.issparse(value) else value, expr.shape)
+
+
+def _written_norm(expr: cp.Expression, v: np.ndarray) -> np.ndarray:
+    """CVXPY rounds ``p`` to a fraction, and lets a high power overflow. We mean the ``p`` given."""
+    if expr.original_p <= 1:
+        return expr.numeric([v])
+    v, unit = np.ravel(v) if expr.axis is None else v, np.abs(v).max() or 1.0
+    return unit * np.linalg.norm(v / unit, float(expr.original_p), axis=expr.axis)
 
 
 def cvxpy_slack(constraint: cp.Constraint) -> tuple[str, cp.Expression]:

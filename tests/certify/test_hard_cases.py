@@ -444,3 +444,42 @@ def test_a_coordinate_without_a_budget_makes_a_reduced_program():
     adversary = Adversary(lambda z, x: [E(z) == x, E(cp.square(z - x)) <= [4, 0]])
     result = adv.worst_case(lambda z: cp.abs(cp.sum(z)), adversary, [0, 0], form="reduced")
     assert result.certificate.ok and result.value == pytest.approx(2, rel=1e-6)
+
+
+@pytest.mark.parametrize("p", [1.2345678, np.pi, 2000])
+def test_a_norm_keeps_an_exponent_that_cvxpy_would_round(p):
+    result = adv.worst_case(cp.sum, adv.Ball(1, p), np.zeros(3))
+    assert result.certificate.ok and result.value == pytest.approx(3 ** (1 - 1 / p), rel=1e-6)
+
+
+def test_a_zero_that_an_equation_of_the_support_forces():
+    spec = Adversary(lambda z, x: [E(z) == x, z[0] == z[1], E(cp.sum_squares(z)) <= 1])
+    certificate = adv.worst_case(lambda z: cp.abs(z[0] - z[1]), spec, [0, 0]).certificate
+    assert certificate.ok and certificate.lower <= 0 <= certificate.upper < 1e-13
+
+
+def test_scarfs_bound_at_a_timestamp():
+    result = adv.worst_case(lambda z: cp.pos(z - 1.7e9 - 10), adv.MeanSquare(100), 1.7e9)
+    assert result.certificate.ok and result.value == pytest.approx(50**0.5 - 5, rel=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::advsvm.UncertifiedWarning")
+def test_an_exponential_that_underflows_is_not_zero():
+    never = adv.probability(lambda z: [cp.exp(z) <= 0])
+    spec, far = Adversary(lambda z, x: [E(z) == x]), adv.Distribution([-1e3, 1e3], [0.5, 0.5])
+    assert adv.verify(never, spec, 0, distribution=far).lower == 0
+
+
+def test_far_atoms_hide_no_miss_of_the_mean():
+    far = adv.Distribution([-1e9, 1e9 + 1e3], [0.5, 0.5])
+    found = adv.verify(lambda z: z, Adversary(lambda z, x: [E(z) == x]), 0, distribution=far)
+    assert found.lower == -np.inf and "misses a moment" in found.reason
+
+
+def test_far_atoms_do_not_widen_the_scale():
+    spec = Adversary(lambda z, x: [E(z) == x, E(z[1] ** 2) <= 1])
+    far = adv.Distribution([[-1e9, 0], [1e9, 0]], [0.5, 0.5])
+    found = adv.verify(
+        lambda z: z[0] + cp.pos(z[1]), spec, [0, 0], distribution=far, multipliers=[[1, 0.5], 100]
+    )
+    assert not found.ok and found.lower <= 0.5 <= found.upper
