@@ -11,15 +11,19 @@ import scipy.sparse as sp
 from advsvm.api.evaluate import quiet_worst_case
 from advsvm.certify.certificate import Certificate, judge, warn_unless_ok
 from advsvm.certify.families.comparison import disagreement
+from advsvm.certify.upper import upper_bound
 from advsvm.display import Report
 from advsvm.distributed.blocks import ONE_AT_A_TIME, Block
-from advsvm.distributed.budget import Finding, share_budget, weighted_mean
+from advsvm.distributed.budget import Finding, bound_any_split, share_budget, weighted_mean
 from advsvm.distributed.sample import Census
 from advsvm.errors import AdvsvmError, SpecError
 from advsvm.solvers.options import checked
+from advsvm.solvers.slopes import complete
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.family import Family
+from advsvm.spec.losses import MaxAffine
 from advsvm.spec.presets import Wasserstein
+from advsvm.spec.problem import pose
 from advsvm.spec.structure import recognise
 from advsvm.spec.tracing import trace
 
@@ -68,7 +72,9 @@ def audit_blocks(
         found = examine([adversary] * len(blocks))
         upper = weighted_mean(shares, [f.bounds.upper for f in found]).high
     else:
-        found, upper = share_budget(examine, ball, shares, tol)
+        found, price = share_budget(examine, ball, shares, tol)
+        prove = partial(_prove, make_loss, options, price)
+        upper = bound_any_split(lambda balls: workers.collect(prove, balls, blocks), ball, shares)
     lower = weighted_mean(shares, [f.bounds.lower for f in found]).low
     scale = shares @ [f.scale for f in found]
     faults = [(start, f.bounds.reason) for start, f in zip(starts, found) if not f.bounds.ok]
@@ -107,7 +113,7 @@ def _doubt(adversary: Adversary, ball: Family, block: Block) -> str | None:
 def _examine(
     make_loss: Callable, options: dict, adversary: Adversary, block: Block, start: int
 ) -> tuple[Finding, np.ndarray]:
-    X = block.X.toarray() if sp.issparse(block.X) else block.X
+    X = _dense(block)
     try:
         with ONE_AT_A_TIME:
             r = quiet_worst_case(make_loss(block.y), adversary, X, block.row_data, **options)
@@ -115,6 +121,32 @@ def _examine(
         raise type(error)(f"In the chunk that starts at row {start}: {error}") from error
     price = float(r.multipliers[0]) if isinstance(adversary, Wasserstein) else np.nan
     return Finding(r.certificate, r._scale, r.attained, r.form, price), r.values
+
+
+def _prove(
+    make_loss: Callable, options: dict, price: float, ball: Adversary, block: Block
+) -> tuple[float, float]:
+    """The checker's bound on the Lagrangian in a ball, and the multiplier in it.
+
+    A convex loss grows linearly with the radius, so its own multiplier is right at any radius. A
+    probability levels off, and is bounded at the ``price`` at which the blocks shared the budget.
+    """
+    with ONE_AT_A_TIME:
+        loss, X = make_loss(block.y), _dense(block)
+        if isinstance(loss, MaxAffine):
+            r = quiet_worst_case(loss, ball, X, **options)
+            return r.certificate.upper, float(r.multipliers[0])
+        problem = pose(loss, ball, X)
+        prices = {c: np.full((problem.n, 1, 1), price) for c in problem.moments}
+        # A certificate caps a probability at one, which is no bound on its Lagrangian.
+        with np.errstate(all="ignore"):
+            duals = complete(problem, prices, checked(**options))
+            bounds = [problem.mean(upper_bound(problem, dual).value).high for dual in duals]
+        return float(np.fmin.reduce([np.inf, *bounds])), price
+
+
+def _dense(block: Block) -> np.ndarray:
+    return block.X.toarray() if sp.issparse(block.X) else block.X
 
 
 def _finding(examined: tuple[Finding, np.ndarray]) -> Finding:

@@ -1,5 +1,7 @@
 """Audits of Dask arrays against those in memory, and against closed forms."""
 
+from dataclasses import replace
+
 import cvxpy as cp
 import dask.array as da
 import numpy as np
@@ -11,7 +13,7 @@ from sklearn.preprocessing import scale
 
 import advsvm as adv
 from advsvm import E
-from advsvm.distributed import budget
+from advsvm.distributed import audit, budget
 
 X, y = load_iris(return_X_y=True)
 X, y = scale(X)[::5], y[::5]
@@ -74,6 +76,22 @@ def test_a_budget_shared_badly_is_not_certified_and_still_bounds(monkeypatch):
     with pytest.warns(adv.UncertifiedWarning):
         result, truth = wasserstein_error(0.3)
     assert result.certificate.lower < truth < result.certificate.upper
+
+
+@pytest.mark.parametrize("factor", [0.0, 0.5, 2.0])
+def test_a_wrong_price_for_the_budget_still_bounds(factor, monkeypatch):
+    """A tangent with the wrong slope passes below a block's worst case at other radii."""
+    monkeypatch.setattr(audit, "_finding", lambda r: replace(r[0], price=factor * r[0].price))
+    with pytest.warns(adv.UncertifiedWarning):
+        result, truth = wasserstein_error(0.3)
+    assert result.certificate.lower <= truth <= result.certificate.upper
+
+
+def test_the_hinge_is_bounded_whatever_the_tangents(monkeypatch):
+    monkeypatch.setattr(audit, "_finding", lambda r: replace(r[0], price=0.0))
+    ball = adv.Wasserstein(0.1)
+    upper = adv.audit(model, ball, chunked, y).value
+    assert upper >= adv.audit(model, ball, X, y).certificate.lower
 
 
 def test_an_unbounded_worst_case_is_infinite_and_not_certified():
