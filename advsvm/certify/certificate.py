@@ -1,6 +1,7 @@
 """The one certificate type, and the one rule that makes it ``ok``."""
 
 import math
+import re
 import warnings
 from dataclasses import dataclass
 
@@ -76,6 +77,11 @@ def judge(
         faults.append(f"The residual {residual:.1e} exceeds tol={tol:g}.")
     reason = " ".join(filter(None, [hint, *faults])) if faults else None
     return Certificate(lower, upper, residual, not faults, reason, covers)
+
+
+def cause(certificate: Certificate) -> str:
+    """The hint that leads a reason, to pass on to a certificate that has bounds of its own."""
+    return re.split(r"The (?:bounds|residual) [-+\din]", certificate.reason or "")[0].strip()
 
 
 def warn_unless_ok(certificate: Certificate, stacklevel: int = 3) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from advsvm.certify.certificate import Certificate, judge
+from advsvm.certify.certificate import Certificate, cause, judge
 from advsvm.certify.families.candidate import Classifier
 from advsvm.certify.families.checker import Checker, constant_upper
 from advsvm.errors import AdvsvmError, SpecError
@@ -199,14 +199,12 @@ def _compiled_with_kernel(task: Task, embedding: Embedding) -> Model:
     W, intercept, bounds, form = _train_compiled(task, X)
     stored = task.store(W[:, :rank], intercept)
     upper = space.transfer_upper(stored, X, W, intercept, bounds.upper)
-    lower, hint = bounds.lower, bounds.reason or _KERNEL_HINT
+    lower, hint = bounds.lower, f"{_KERNEL_HINT} {cause(bounds)}".strip()
     if not affordable:
-        lower, hint = (
-            0.0,
-            (
-                f"For {n:,} rows of {K} classes, a kernel of rank {rank} needs "
-                "a dedicated solver for a lower bound. Make explicit features instead."
-            ),
+        lower = 0.0
+        hint = (
+            f"For {n:,} rows of {K} classes, a kernel of rank {rank} needs a dedicated solver for "
+            "a lower bound. Make explicit features instead."
         )
     certificate = judge(lower, upper, bounds.residual, tol=task.tol, hint=hint)
     return Model(W[:, :rank], intercept, stored, certificate, form, 1)

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from advsvm.certify.budget import NEGLIGIBLE_ATOM, RETRY_ACCURACY, ROW_GAP, SOLVER_ACCURACY
-from advsvm.certify.certificate import Certificate, judge
+from advsvm.certify.certificate import Certificate, cause, judge
 from advsvm.errors import SolveError
 from advsvm.reformulate.forms import positive
 from advsvm.reformulate.planner import Compiled, compile_problem
@@ -26,10 +26,21 @@ from advsvm.spec.interval import Array
 from advsvm.spec.losses import multiclass_hinge
 from advsvm.spec.problem import Problem, pose
 
-_SHORTER_STEPS = {
-    "max_step_fraction": 0.8
-}  # where Clarabel stalls, they take it along another path
-_FAR = 4  # deviations from zero, beyond which a column is centred; that fills in its zeros
+_SHORTER_STEPS = {"max_step_fraction": 0.8}
+"""Where Clarabel stalls, they take it along another path."""
+
+_FAR = 4
+"""A column is centred if its mean is so many deviations from zero, as that fills in its zeros."""
+
+_STOPPED_SHORT = (
+    "The solver stopped short. Standardise the features and clip outliers, or try another form, or "
+    "a larger max_iter or tol."
+)
+_UNBALANCED = (
+    "No distribution was found that balances the classes to rounding, so there is no lower bound. "
+    "Standardise the features and clip outliers, give noise to any feature that separates a class, "
+    "or raise max_iter."
+)
 
 
 @dataclass(frozen=True)
@@ -69,15 +80,8 @@ def train_compiled(
     if not (fits[0] and fits[0].certificate.ok):
         refuse_empty(problem)
         compiled = compile_problem(problem, form) if compiled.program.relaxed else compiled
-        fits.append(
-            _fit(
-                compiled,
-                fit_intercept,
-                options,
-                RETRY_ACCURACY,
-                limit | (_SHORTER_STEPS if clarabel else {}),
-            )
-        )
+        settings = limit | (_SHORTER_STEPS if clarabel else {})
+        fits.append(_fit(compiled, fit_intercept, options, RETRY_ACCURACY, settings))
     found = [fit for fit in fits if fit]
     if not found:
         raise SolveError(
@@ -105,6 +109,7 @@ def _fit(
     above = solution.bound_from_above(goal=value + ROW_GAP * tol * max(1, value) / 2)
     decisions = _models(problem, fit_intercept)
     lower, residual = solution.bound_all_decisions(decisions, np.zeros(0), above, basis)
+    hint = _STOPPED_SHORT if lower > -np.inf else _UNBALANCED
     lower = max(lower, 0.0)  # the label's own piece is zero
 
     at_model = conclude(fitted, [above])[0]
@@ -113,10 +118,7 @@ def _fit(
         at_model = replace(again, upper=min(again.upper, at_model.upper))
     if at_model.upper == np.inf and at_model.lower == -np.inf:  # perhaps the problem was misread
         lower, residual = 0.0, 0.0
-    hint = (
-        at_model.reason
-        or "The solver stopped short. Try another form, or a larger max_iter or tol."
-    )
+    hint = cause(at_model) or hint
     certificate = judge(min(lower, at_model.upper), at_model.upper, residual, tol=tol, hint=hint)
     return _Fit(fitted.loss.A.mid[0], fitted.loss.b.mid[0], certificate)
 

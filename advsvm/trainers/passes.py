@@ -46,9 +46,9 @@ class Query:
 class Repair:
     """A change to the replies ``p``, in three steps.
 
-    Masses below ``least`` go back to the label ``y``, and so does all but ``keep[y, k]`` of the mass
-    on class ``k``. Then ``p_k`` is multiplied by ``1 + z_k - p·z``, for the scores ``z`` of the
-    model ``tilt``.
+    Masses below ``least`` go back to the label ``y``, and so does all but ``keep[y, k]`` of the
+    mass on class ``k``. Then ``p_k`` is multiplied by ``1 + z_k - p·z``, for the scores ``z`` of
+    the model ``tilt``.
     """
 
     keep: np.ndarray
@@ -95,7 +95,9 @@ def evaluate(chunk: Chunk, query: Query) -> Sums:
     scores = np.ascontiguousarray(design.scores(query.V))
     _margins(scores, query.V[:, -1].copy(), chunk.y, query.loss.margin, block.S)
     values = sum((query.loss.reply(part) for _, part in _parts(block)), np.zeros(3))
-    return {"values": values, "lost": int(lost), **_linearise(chunk, query, block)}
+    spread = sum(query.loss.spread(part) for _, part in _parts(block))
+    sums = _linearise(chunk, query, block)
+    return {"values": values, "lost": int(lost), "spread": spread, **sums}
 
 
 def masses(query: Query, repair: Repair, chunk: Chunk) -> np.ndarray:
@@ -216,11 +218,7 @@ def _linearise(chunk: Chunk, query: Query, block: Block) -> Sums:
     R, flows = np.empty((len(block.P), k)), np.zeros((K, K))
     _residuals(block.P, chunk.y, block.weights, R, flows)
     totals = (flows.sum(axis=0) - flows.sum(axis=1))[K - k :]
-    return {
-        "gradient": chunk.state["design"].pull(R, totals),
-        "flows": flows,
-        "spread": sum(query.loss.spread(part) for _, part in _parts(block)),
-    }
+    return {"gradient": chunk.state["design"].pull(R, totals), "flows": flows}
 
 
 @kernel

@@ -93,7 +93,7 @@ def _tilted(
 
 def circulation(flows: np.ndarray) -> np.ndarray:
     """Reduce flows between classes, along short paths, until each class gets what it gives."""
-    flows = flows.copy()
+    flows = np.maximum(flows, 0.0)
     surplus = flows.sum(axis=1) - flows.sum(axis=0)
     rounding = 1e-16 * flows.sum()
     while surplus.max() > rounding:

@@ -288,7 +288,10 @@ def test_faults_in_the_classical_polish(kernel, fault, monkeypatch):
     (coef,), support = clf.dual_coef_, clf.support_
     hinge = np.maximum(1 - (2 * y - 1) * clf.decision_function(X), 0).sum()
     assert clf.certificate_.lower <= optimum + SOLVER
-    assert clf.certificate_.upper >= hinge + coef @ K[np.ix_(support, support)] @ coef / 2 - 1e-12
+    squared_norm = coef @ K[np.ix_(support, support)] @ coef
+    if kernel == "linear":  # which predicts with coef_
+        squared_norm = (clf.coef_**2).sum()
+    assert clf.certificate_.upper >= hinge + squared_norm / 2 - 1e-12
     assert not clf.certificate_.ok
 
 

@@ -1,11 +1,13 @@
-"""Inputs whose rounding once gave a false certificate, and their neighbours that must certify."""
+"""Inputs whose rounding invites a false certificate, and their neighbours that must certify."""
 
+import warnings
 from fractions import Fraction
 
 import numpy as np
 import pytest
-from sklearn.datasets import load_wine, make_moons
+from sklearn.datasets import load_iris, load_wine, make_moons
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.preprocessing import scale
 
 import advsvm as adv
 from advsvm.estimators import training
@@ -59,6 +61,52 @@ def test_huge_separable_data(adversary):
     with pytest.warns(adv.UncertifiedWarning, match="overflow.*Scale the features"):
         bounds = adv.RobustSVC(adversary).fit(X * 1e160, y).certificate_
     assert (bounds.lower, bounds.upper) == (0, np.inf)
+
+
+@pytest.mark.parametrize("outlier", [1e6, 999999999])
+def test_a_rightly_placed_outlier_in_a_compiled_program(outlier):
+    X, y = separable()
+    adversary = adv.MeanSquare(0.01) & adv.Box(-9, np.inf)
+    plain = adv.RobustSVC(adversary).fit(X, y)
+    X[1, 0] = outlier
+    ceiling = adv.audit(plain, adversary, X, y).value
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", adv.UncertifiedWarning)
+        clf = adv.RobustSVC(adversary).fit(X, y)
+    bounds = clf.certificate_
+    assert bounds.lower <= ceiling < 0.005 and bounds.upper < 0.005
+    assert bounds.upper >= adv.audit(clf, adversary, X, y).certificate.lower
+    assert bounds.ok or (outlier > 1e6 and "clip outliers" in bounds.reason)
+
+
+@pytest.mark.parametrize(
+    "adversary", [adv.MeanSquare(0.01) & adv.Box(-9, np.inf), adv.Ball(0.01)], ids=["box", "ball"]
+)
+def test_huge_separable_data_in_a_compiled_program(adversary):
+    X, y = separable()
+    X = (X + 3) * 1e160
+    clf = adv.RobustSVC(adversary).fit(X, y)
+    assert clf.certificate_.ok and clf.score(X, y) == 1
+    assert clf.certificate_.lower == 0 and clf.certificate_.upper < 1e-6
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [adv.MeanSquare(0.1), adv.Ball(0.15, np.inf), adv.Ball(0.5, 1)],
+    ids=["square", "cube", "diamond"],
+)
+def test_rows_on_the_edge_of_a_box_certify(noise):
+    X, y = load_iris(return_X_y=True)
+    X, y = scale(X[::2]), y[::2]
+    adversary = noise & adv.Box(X.min(axis=0), X.max(axis=0))
+    assert adv.RobustSVC(adversary).fit(X, y).certificate_.ok
+
+
+def test_indicator_columns_certify_under_a_fixed_mean():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=80)
+    X = np.c_[rng.normal(size=(80, 2)) + y[:, None], np.eye(3)[rng.integers(3, size=80)]]
+    assert adv.RobustSVC(adv.MeanNorm(0.1) & adv.Ball(0.3, np.inf)).fit(X, y).certificate_.ok
 
 
 @pytest.mark.parametrize("levels", [INCOMES, YEARS])

@@ -127,7 +127,7 @@ class _Probes:
 
 
 def _factor(written: Array, assumed: Array, sizes: Array) -> Array | None:
-    """Each row's non-zero ratio of ``written`` to ``assumed``, or None if there is no such thing."""
+    """Each row's non-zero ratio of ``written`` to ``assumed``, or None if there is none."""
     rows, entry = np.arange(len(written)), np.abs(assumed[:, -1]).argmax(axis=1)
     factor = written[rows, -1, entry] / assumed[rows, -1, entry]
     errors = np.abs(written / factor[:, None, None] - assumed)

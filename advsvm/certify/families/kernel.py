@@ -1,7 +1,7 @@
 """A kernel's feature space, where vectors are combinations of the training rows' features.
 
 The adversary is unchanged by rotation, so it sees some vectors only through their Gram matrix. If
-``B Bᵀ`` is at least that matrix, the vectors are the image of the rows of ``B`` under a contraction.
+``B Bᵀ`` is at least that matrix, the vectors are the image of ``B``'s rows under a contraction.
 A contraction is a mean of rotations and reflections, and the worst case is convex in the weights.
 So weights ``B`` meet at least as much noise, and a slope ``B`` costs at least as much to cancel.
 """
@@ -34,7 +34,7 @@ class FeatureSpace:
     factor: Array
 
     def values_and_coordinates(self, A: Interval) -> tuple[Interval, Array]:
-        """For the vectors ``A φ``: their products with each ``φ_i``, and a matrix ``B`` as above."""
+        """For the vectors ``A φ``: their products with each ``φ_i``, and a ``B`` as above."""
         if not A.magnitude.any():
             return Interval(A.mid), A.mid @ self.factor
         values = self.matrix.times(A)
@@ -45,8 +45,8 @@ class FeatureSpace:
         """Rows in coordinates whose optimum is no more than the kernel's, under any adversary.
 
         With ``K ⪯ F Fᵀ + diag(e²)``, the rows ``(F, diag(e))`` will do. For two classes one column
-        ``±e``, signed by the label, does too: a weight ``‖v‖`` on it raises every margin at least as
-        much as weights ``v`` on ``diag(e)`` would, and meets the same noise.
+        ``±e``, signed by the label, does too: a weight ``‖v‖`` on it raises every margin at least
+        as much as weights ``v`` on ``diag(e)`` would, and meets the same noise.
         """
         F, (n, rank) = self.factor, self.factor.shape
         sizes = np.sqrt(np.vecdot(F, F) * (rank + 2) * EPS)  # of the rounding in F Fᵀ

@@ -5,9 +5,9 @@ the log-loss at least ``p·s + entropy(p)``. Summed over the rows, for every mod
 
     total loss >= value + <slope, W> + <imbalance, c>.
 
-The model is unknown, so the last two terms must go. `Minorant.without_intercepts` removes one, and the
-adversary's moves (``moves.py``) cancel the other. If they need ``share`` times its budget, the
-adversary plays them with probability ``1 / share``, and otherwise leaves the rows alone, where no
+The model is unknown, so the last two terms must go. `Minorant.without_intercepts` removes one,
+and the adversary's moves (``moves.py``) cancel the other. If they need ``share`` times its budget,
+it plays them with probability ``1 / share``, and otherwise leaves the rows alone, where no
 loss is negative. So the bound is ``value / share``.
 """
 
@@ -66,7 +66,7 @@ class Minorant:
     def without_intercepts(self, survey: Survey) -> tuple[Interval, float]:
         """The slope once the imbalance is repaired, and what that adds to the share.
 
-        Let class ``j`` have weight ``u_j`` and mean ``μ_j``. For any class ``k``, its rows show that
+        Let class ``j`` have weight ``u_j`` and mean ``μ_j``. For any class ``k``, its rows show
 
             total loss / u_j >= (w_k - w_j)·μ_j + c_k - c_j.
 

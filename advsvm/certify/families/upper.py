@@ -56,7 +56,7 @@ class Scores:
 
 
 def _halves(values: Array) -> tuple[Array, Array]:
-    """Two parts of 26 bits that add up to ``values``, so that their products are exact (Veltkamp)."""
+    """Two parts of 26 bits that add up to ``values``, whose products are exact (Veltkamp)."""
     scaled = values * (2.0**27 + 1)
     high = scaled - (scaled - values)
     return high, values - high

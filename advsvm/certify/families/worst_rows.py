@@ -13,7 +13,7 @@ from advsvm.certify.families.matrices import UNDERFLOW, least_eigenvalue_near_on
 from advsvm.spec.interval import EPS, Array, Interval
 
 ROOM = 1 + 2.0**-32
-"""``r`` is raised by this factor, lest rounding in a piece that is far below zero decide the max."""
+"""``r`` is raised by this factor, lest rounding in a piece far below zero decide the max."""
 
 
 def hinge(s: Array, sigma: Array) -> Array:
