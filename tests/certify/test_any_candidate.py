@@ -228,7 +228,8 @@ def allowance(problem, candidate, bounds):
     drift = atoms.weights[:, None] @ (residual * moves + 2 * eps * np.abs(atoms.points))
     if problem.loss.convex:
         return F(4 * (drift * np.abs(problem.loss.A.mid)).sum(axis=2).max())
-    return F(4 * bounds.lower.value[0] * drift.sum() / (atoms.weights[:, None] @ moves).sum())
+    mean_move = (atoms.weights[:, None] @ moves).sum()
+    return F(4 * abs(bounds.lower.value[0]) * drift.sum() / mean_move if mean_move else 0)
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
