@@ -139,12 +139,13 @@ class Measurement:
         if self.problem.loss.convex:
             return scores.mid - scores.radius
         heights = np.broadcast_to(self.problem.loss.b.low[:, None], scores.shape)
+        pays = heights > 0  # a probability is at least zero everywhere
         for region in self.problem.loss.regions:
-            outside = self._misses(region.constraint) @ region.binds.T
-            heights = np.where(outside, -np.inf, heights)
+            outside = self._misses(region.constraint, pays @ region.binds) @ region.binds.T
+            heights = np.where(outside & pays, -np.inf, heights)
         return heights
 
-    def _misses(self, edge: Constraint) -> Array:
+    def _misses(self, edge: Constraint, matters: Array) -> Array:
         """Which entries of a region's constraint each atom is not known to meet.
 
         A probability jumps at a region's edge, so an inequality gets no allowance for rounding.
@@ -152,7 +153,7 @@ class Measurement:
         found = self.violation(edge)
         if edge.relation == "==":
             return found.surely > 0
-        misses = np.broadcast_to(found.possibly > 0, (*self.held.shape, edge.slack.size)).copy()
+        misses = (found.possibly > 0) & matters
         doubtful = (misses & (found.surely == 0)).any(axis=2) & self.held
         if doubtful.any() and is_rational(edge.slack) and not edge.semidefinite:
             for row, atom in np.argwhere(doubtful)[:EXACT_ATOMS]:

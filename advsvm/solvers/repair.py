@@ -52,7 +52,8 @@ class Balance:
 class _Equations(NamedTuple):
     """Linearised constraints. ``exact`` marks equations, and the others are ``slack >= margin``.
 
-    ``curved`` marks the equations on a moment that is not a mean.
+    They are ``curved`` if they are on a moment that is not a mean, and ``strict`` if they are a
+    region's, whose margin the checker insists on.
     """
 
     jacobian: sp.csr_array
@@ -61,6 +62,7 @@ class _Equations(NamedTuple):
     exact: Array
     row: Array
     curved: bool = False
+    strict: bool = False
 
 
 def repair(
@@ -114,7 +116,9 @@ def _step(
     )
     J = sp.vstack([part.jacobian for part in parts], "csr") @ units
     slack, margin, exact, row = (np.concatenate(field) for field in list(zip(*parts))[1:5])
-    curved = np.concatenate([np.full(len(part.slack), part.curved) for part in parts])
+    sizes = [len(part.slack) for part in parts]
+    curved = np.repeat([part.curved for part in parts], sizes)
+    strict = np.repeat([part.strict for part in parts], sizes)
     row = 0 * row if problem.pooled or balance else row
 
     lengths = row_lengths(J)
@@ -126,7 +130,7 @@ def _step(
     worst, hopeless = np.full(n, EPS), np.zeros(n, bool)
     np.maximum.at(worst, row, violation)
     hopeless[row[exact & curved & (violation > HOPELESS)]] = True
-    holds = ~exact & (slack >= 0)
+    holds = ~exact & (slack >= margins * strict * margin)
     aim = margins * (margin + EPS * lengths - OVERSHOOT * slack) * ~exact
     used = ~hopeless[row] & ~idle & ~(holds & (depth > CLEAR * worst[row]))
     give = np.where(holds, depth / worst[row], 0) / 10
@@ -148,7 +152,9 @@ def _linearise(problem: Problem, atoms: Atoms) -> list[_Equations]:
     derivatives = Derivatives(problem.on(atoms.points, atoms.weights, pool=True), n, m, d)
     values = problem.enclose(Interval.rounded(atoms.points), Interval(atoms.weights))
     binding = [(c, np.ones((1, 1, 1), bool) if c.moments else held) for c in problem.constraints]
-    binding += [(r.constraint, r.binds[atoms.pieces] & held) for r in problem.loss.regions]
+    heights = np.broadcast_to(problem.loss.b.mid, (n, problem.loss.count))
+    paid = held & (np.take_along_axis(heights, atoms.pieces, axis=1) > 0)[..., None]
+    binding += [(r.constraint, r.binds[atoms.pieces] & paid) for r in problem.loss.regions]
     parts = []
     for c, binds in binding:
         node = _by_face(c)
@@ -159,16 +165,9 @@ def _linearise(problem: Problem, atoms: Atoms) -> list[_Equations]:
         else:
             used = np.flatnonzero(binds & np.isfinite(slack.mid))
             exact = np.full(len(used), c.relation == "==")
-            parts.append(
-                _Equations(
-                    J[used],
-                    slack.mid.ravel()[used],
-                    slack.radii.ravel()[used],
-                    exact,
-                    row.ravel()[used],
-                    bool(c.curved),
-                )
-            )
+            mid, margin, rows = (array.ravel()[used] for array in (slack.mid, slack.radii, row))
+            strict = c not in problem.constraints
+            parts.append(_Equations(J[used], mid, margin, exact, rows, bool(c.curved), strict))
     for c in problem.support:
         for total in c.slack.walk() if c.slack.size == 1 else ():
             if total.op == "sum" and total.args[0].op == "abs" and total.random:
