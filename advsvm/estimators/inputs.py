@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
@@ -19,6 +19,7 @@ from advsvm.spec.adversary import Adversary
 from advsvm.spec.arrays import as_floats
 from advsvm.spec.family import Family
 from advsvm.spec.structure import recognise
+from advsvm.spec.tracing import Constraint, trace
 from advsvm.trainers.rows import MemoryRows, Rows
 
 
@@ -37,6 +38,9 @@ class Sample:
     row_data: np.ndarray | None
     groups: np.ndarray | None
     embedded: bool = False  # X holds arbitrary coordinates in a kernel's feature space
+    _traced: list[tuple[Adversary, tuple[Constraint, ...]]] = field(
+        default_factory=list, init=False, repr=False
+    )
 
     def rows(self, family: Family | None = None) -> Rows:
         """The rows as a dedicated solver takes them, with the family's ``sigma`` if it varies."""
@@ -45,11 +49,17 @@ class Sample:
 
     def family(self, adversary: Adversary) -> Family | None:
         """What the adversary amounts to on these rows, if it has a dedicated solver."""
-        return recognise(adversary, self.X.shape[1], self.row_data, self.X)
+        return recognise(adversary, self.X.shape[1], self.row_data, self.X, self._trace(adversary))
 
     def disagreement(self, adversary: Adversary, family: Family) -> str | None:
         """Why the constraints as written may not be that family, or None."""
-        return disagreement(adversary, family, self.X, self.row_data)
+        return disagreement(adversary, family, self.X, self.row_data, self._trace(adversary))
+
+    def _trace(self, adversary: Adversary) -> tuple[Constraint, ...]:
+        """Tracing takes a tenth of a small fit, so it is done once."""
+        if not self._traced or self._traced[0][0] is not adversary:
+            self._traced[:] = [(adversary, trace(adversary, self.X.shape[1:], self.row_data))]
+        return self._traced[0][1]
 
     def shares(self) -> np.ndarray:
         """Each class's share of the weight."""

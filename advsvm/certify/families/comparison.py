@@ -36,10 +36,17 @@ STEEP = 10
 
 
 def disagreement(
-    adversary: Adversary, family: Family, X: Matrix, row_data: Array | None
+    adversary: Adversary,
+    family: Family,
+    X: Matrix,
+    row_data: Array | None,
+    traced: tuple[Constraint, ...] | None = None,
 ) -> str | None:
-    """Why the adversary may not be ``family`` on these rows, or None if it passes the test."""
-    constraints = trace(adversary, (X.shape[1],), row_data)
+    """Why the adversary may not be ``family`` on these rows, or None if it passes the test.
+
+    ``traced`` holds the adversary's constraints, if the caller has them already.
+    """
+    constraints = traced or trace(adversary, (X.shape[1],), row_data)
     with np.errstate(all="ignore"):
         probes = _Probes.on(family, X, row_data)
         roles = [probes.role(constraint) for constraint in constraints]
