@@ -23,7 +23,8 @@ LAYERS = [
 # Everything that the package uses of CVXPY beyond its documented interface, by file. The two files
 # that read expression trees also rely on `.args`, `.copy`, and the names of CVXPY's classes.
 INTERNALS = {
-    "spec/trees": """AffAtom Elementwise _value_impl get_data graph_implementation shape_from_args
+    "spec/trees": """AffAtom Elementwise _supports_diffengine _value_impl get_data
+        graph_implementation shape_from_args
         is_atom_affine is_atom_concave is_atom_convex is_decr is_incr original_p""",
     "solvers/backend": "invert settings solve_via_data unpack",
     "api/programs": "save_value",
@@ -32,7 +33,8 @@ INTERNALS = {
     "distributed/site": "settings",
 }
 UNDOCUMENTED = {
-    "_domain", "_value_impl", "dual_variables", "get_data", "graph_implementation",
+    "_domain", "_supports_diffengine", "_value_impl", "dual_variables", "get_data",
+    "graph_implementation",
     "invert", "is_atom_affine", "is_atom_concave", "is_atom_convex", "is_decr", "is_incr",
     "original_p", "save_value", "settings", "shape_from_args", "solve_via_data", "unpack",
 }  # fmt: skip

@@ -37,6 +37,7 @@ _SPELLINGS = (
     (r"Pnorm(Approx)?", "norm"),
     (r"Power(Approx)?", "power"),
     (r"Sum\(", "sum("),
+    (r"HuberAtom", "huber"),
     (r", None, False\)", ")"),
     (r"\+ -", "- "),
 )
@@ -48,6 +49,16 @@ class _Identity(AffAtom):
 
     def numeric(self, values: list[np.ndarray]) -> np.ndarray:
         return values[0]
+
+    def is_incr(self, idx: int) -> bool:
+        return True
+
+    def is_decr(self, idx: int) -> bool:
+        return False
+
+    def _supports_diffengine(self) -> bool:
+        """That back end knows only CVXPY's own atoms. The others call ``graph_implementation``."""
+        return False
 
 
 class Expectation(_Identity):
@@ -155,7 +166,7 @@ def _operation(expr: cp.Expression, args: tuple[Node, ...]) -> Node:
         return Node(_OPS[kind], shape, args, None, expr)
     if kind == "Power":
         return _power(expr, first, float(expr.p.value))
-    if kind == "huber":
+    if kind in ("huber", "HuberAtom"):  # its name before CVXPY 1.10, and since
         return Node("huber", shape, args, float(expr.M.value), expr)
     if kind in ("maximum", "minimum", "max", "min"):
         return _extremum(expr, args)
