@@ -23,7 +23,7 @@ Coefficients: TypeAlias = "ArrayLike | cp.Expression"
 
 
 @dataclass(frozen=True, eq=False)
-class _Symbolic:
+class Symbolic:
     """An array of affine expressions, kept ``flat`` since CVXPY warns about a third axis."""
 
     flat: cp.Expression
@@ -36,6 +36,14 @@ class _Symbolic:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+
+class Pieces:
+    """What a ``MaxAffine`` that version 0.1.0 pickled holds, beside any ``Symbolic``."""
+
+    A: Array | Symbolic
+    b: Array | Symbolic
+    labels: Array | None
 
 
 class MaxAffine:
@@ -66,7 +74,7 @@ class MaxAffine:
                 f"b has shape {b.shape}, but A has {L} pieces. Pass ({L},) or (n, {L})."
             )
         b = _reshape(b, (b.size // L, L))
-        if isinstance(A, _Symbolic) or isinstance(b, _Symbolic):
+        if isinstance(A, Symbolic) or isinstance(b, Symbolic):
             theta = cp.hstack([_flatten(A), _flatten(b)])
             self._loss = Loss(Interval(np.zeros(A.shape)), Interval(np.zeros(b.shape)), theta=theta)
         else:
@@ -78,6 +86,14 @@ class MaxAffine:
         rows = np.atleast_2d(points)
         values = _fitted(loss, *rows.shape).scores(rows[:, None]).mid.max(axis=2)[:, 0]
         return values if points.ndim == 2 else float(values[0])
+
+    def __setstate__(self, state: dict) -> None:
+        if old := state.get("_pieces"):
+            loss = MaxAffine(old.A, old.b)._loss
+            state = {
+                "_loss": loss if old.labels is None else Hinge(**vars(loss), labels=old.labels)
+            }
+        vars(self).update(state)
 
     def __repr__(self) -> str:
         _, L, d = self._loss.A.shape
@@ -236,15 +252,15 @@ def _fitted(loss: Loss, n: int, d: int) -> Loss:
     )
 
 
-def _coefficients(value: Coefficients, name: str) -> "Array | _Symbolic":
+def _coefficients(value: Coefficients, name: str) -> "Array | Symbolic":
     if isinstance(value, list | tuple) and _holds_expression(value):
         parts = [_coefficients(part, name) for part in value]
         if len({part.shape for part in parts}) > 1:
             raise SpecError(f"The entries of {name} differ in shape. Give every piece the same.")
-        return _Symbolic(
+        return Symbolic(
             cp.hstack([_flatten(part) for part in parts]), (len(parts), *parts[0].shape)
         )
-    if isinstance(value, _Symbolic):
+    if isinstance(value, Symbolic):
         return value
     if not isinstance(value, cp.Expression):
         return as_floats(value, name)
@@ -254,7 +270,7 @@ def _coefficients(value: Coefficients, name: str) -> "Array | _Symbolic":
             "to your objective beside sup_expectation."
         )
     if value.variables() or value.parameters():
-        return _Symbolic(cp.vec(value, order="C"), value.shape)
+        return Symbolic(cp.vec(value, order="C"), value.shape)
     return as_floats(value.value, name)
 
 
@@ -264,16 +280,16 @@ def _holds_expression(value: object) -> bool:
     return isinstance(value, cp.Expression)
 
 
-def _reshape(value: Array | _Symbolic, shape: tuple[int, ...]) -> Array | _Symbolic:
-    return _Symbolic(value.flat, shape) if isinstance(value, _Symbolic) else value.reshape(shape)
+def _reshape(value: Array | Symbolic, shape: tuple[int, ...]) -> Array | Symbolic:
+    return Symbolic(value.flat, shape) if isinstance(value, Symbolic) else value.reshape(shape)
 
 
 def _mapped(
-    M: Array | sp.sparray, value: Array | _Symbolic, shape: tuple[int, ...]
-) -> Array | _Symbolic:
+    M: Array | sp.sparray, value: Array | Symbolic, shape: tuple[int, ...]
+) -> Array | Symbolic:
     image = M @ _flatten(value)
-    return _Symbolic(image, shape) if isinstance(value, _Symbolic) else image.reshape(shape)
+    return Symbolic(image, shape) if isinstance(value, Symbolic) else image.reshape(shape)
 
 
-def _flatten(value: Array | _Symbolic) -> Array | cp.Expression:
-    return value.flat if isinstance(value, _Symbolic) else value.ravel()
+def _flatten(value: Array | Symbolic) -> Array | cp.Expression:
+    return value.flat if isinstance(value, Symbolic) else value.ravel()

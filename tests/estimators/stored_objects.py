@@ -41,6 +41,14 @@ def adversaries():
     }
 
 
+def losses():
+    return {
+        "pieces": adv.MaxAffine([[3, 4], [-3, -4]], [0, 1]),
+        "hinge": adv.hinge([3, 4], -1, intercept=0.5),
+        "hinge of rows": adv.multiclass_hinge([[3, 4], [0, 0]], [0, 1]),
+    }
+
+
 def results():
     """Each result, with its public attributes as plain values."""
     X, y = data()
@@ -126,7 +134,7 @@ def _sites():
 
 
 if __name__ == "__main__":
-    for make in (adversaries, results, models):
+    for make in (adversaries, losses, results, models):
         contents = pickle.dumps(make(), protocol=4)
         with open(STORED / f"{adv.__version__}-{make.__name__}.pickle", "xb") as file:
             file.write(contents)

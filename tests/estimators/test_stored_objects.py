@@ -62,7 +62,7 @@ def test_every_stored_object_is_tested(load):
     assert (set(load("results")), set(load("models"))) == (set(RESULTS), set(MODELS))
 
 
-@pytest.mark.parametrize("part", ["adversaries", "results", "models"])
+@pytest.mark.parametrize("part", ["adversaries", "losses", "results", "models"])
 def test_a_file_holds_no_code_and_no_path(part):
     for path in STORED.glob(f"*-{part}.pickle"):
         arguments = [argument for _, argument, _ in pickletools.genops(path.read_bytes())]
@@ -78,6 +78,14 @@ def test_an_adversary_gives_its_known_worst_case(load, name):
     assert result.certificate.ok
     assert result.value == pytest.approx(KNOWN[name], rel=2e-6)
     assert repr(pickle.loads(pickle.dumps(adversary))) == repr(adversary)
+
+
+@pytest.mark.parametrize(("name", "at_zero"), [("pieces", 1), ("hinge", 1.5), ("hinge of rows", 1)])
+def test_a_loss_rises_by_its_slope(load, name, at_zero):
+    for loss in (load("losses")[name], pickle.loads(pickle.dumps(load("losses")[name]))):
+        assert loss(np.zeros((2, 2))) == pytest.approx(at_zero)
+        result = adv.worst_case(loss, adv.Ball(2), np.zeros((2, 2)))
+        assert result.value == pytest.approx(at_zero + 2 * 5, rel=2e-6)
 
 
 def test_an_adversary_with_an_automatic_sigma_trains(load, overlap):
