@@ -48,6 +48,8 @@ def polish(
 
 
 def _gap(solution: Solution) -> float:
+    if not 0 < solution.upper < np.inf:
+        return np.inf
     return (solution.upper - solution.lower) / solution.upper
 
 

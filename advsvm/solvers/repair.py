@@ -34,8 +34,14 @@ CLEAR = 1e3
 AT_KINK = 1e-6
 """An entry below this share of a 1-norm is zero but for a solver's error."""
 
+AT_FACE = 1e-7
+"""A coordinate within this share of a step from its bound is on it but for a solver's error."""
+
 OVERSHOOT = 1e-3
 """A violated inequality is aimed this much of its violation inside, since a step is not exact."""
+
+KINK_OVERSHOOT = 1.0
+"""The same for a budget in a balance, which moves light atoms far and so across its kinks."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,10 @@ def repair(
 ) -> Atoms:
     coupled = problem.pooled or balance is not None
     rows = np.arange(problem.n)
+    free = np.ones(atoms.points.shape, bool)
     for turn in range(MAX_STEPS):
+        if balance:
+            atoms, free = _onto_bounds(problem, scaling, atoms)
         part, few = problem.take(rows), atoms.take(rows)
         unmet = _unmet(part, few)
         if balance and not _is_balanced(part, few, balance):
@@ -80,9 +89,9 @@ def repair(
         if not coupled:
             rows, part, few = rows[unmet], part.take(unmet.nonzero()[0]), few.take(unmet)
         # If two inequalities leave no room between them, only a step without a margin meets both.
-        moved, hopeful = _step(
-            part, scaling.centre[rows], scaling.step[rows], few, balance, turn % 3 < 2
-        )
+        units = _point_units(scaling.centre[rows], scaling.step[rows], few, bool(balance))
+        units = units * free[rows]
+        moved, hopeful = _step(part, units, few, balance, margins=turn % 3 < 2)
         atoms, rows = atoms.replaced(rows, moved), rows[hopeful]
         if not len(rows):
             break
@@ -98,18 +107,51 @@ def _unmet(problem: Problem, atoms: Atoms) -> Array:
     return unmet
 
 
+def _onto_bounds(problem: Problem, scaling: Scaling, atoms: Atoms) -> tuple[Atoms, Array]:
+    """Put each coordinate that is at or past a bound of the support on it, and mark the others.
+
+    A balance may hold only with atoms exactly on a bound, as when one row alone has some feature.
+    A step that merely aims at the bound ends a rounding error to either side of it.
+    """
+    n, m, d = atoms.points.shape
+    at_atoms = problem.on(atoms.points)
+    derivatives = Derivatives(at_atoms, n, m, d)
+    points, free = atoms.points.flatten(), np.ones(n * m * d, bool)
+    centre, step = (np.repeat(array, m, axis=0).ravel() for array in (scaling.centre, scaling.step))
+    for c in problem.support:
+        if c.relation == "<=" and c.slack.affine:
+            J = derivatives(c.slack)
+            bounds = np.flatnonzero(np.diff(J.indptr) == 1)
+            entry, slope = J.indices[J.indptr[bounds]], J.data[J.indptr[bounds]]
+            slack = at_atoms.flat(c.slack).ravel()[bounds]
+            bound = atoms.points.ravel()[entry] - slack / slope
+            # A mean that is very near its bound needs atoms that are just as near.
+            room = np.abs(centre[entry] - bound)
+            unit = np.minimum(step[entry], np.where(room > 0, room, np.inf))
+            on = slack / np.abs(slope) <= AT_FACE * unit
+            points[entry[on]], free[entry[on]] = bound[on], False
+    return replace(atoms, points=points.reshape(n, m, d)), free.reshape(n, m, d)
+
+
+def _point_units(centre: Array, step: Array, atoms: Atoms, by_weight: bool) -> Array:
+    """What a change in each coordinate is relative to: a step, or the atom's move if longer.
+
+    ``by_weight`` lets a light atom move further. A balance may have no other way to be met, and
+    its equations would then be too ill-conditioned to solve.
+    """
+    moves = np.abs(atoms.points - centre[:, None]) / np.where(step > 0, step, np.inf)[:, None]
+    distance = np.maximum(moves.max(axis=2, keepdims=True), 1)
+    held = atoms.weights[..., None] > 0
+    if by_weight:
+        distance = np.maximum(distance, 1 / np.sqrt(np.where(held, atoms.weights[..., None], 1)))
+    return step[:, None] * distance * held
+
+
 def _step(
-    problem: Problem,
-    centre: Array,
-    step: Array,
-    atoms: Atoms,
-    balance: Balance | None,
-    margins: bool,
+    problem: Problem, point_unit: Array, atoms: Atoms, balance: Balance | None, margins: bool
 ) -> tuple[Atoms, Array]:
     """The moved atoms, and the rows on which another step may help."""
-    (n, m, d), held = atoms.points.shape, atoms.weights > 0
-    distance = np.abs(atoms.points - centre[:, None]) / np.where(step > 0, step, np.inf)[:, None]
-    point_unit = step[:, None] * np.maximum(distance, 1) * held[..., None]
+    n, m, d = atoms.points.shape
     units = sp.diags_array(np.r_[point_unit.ravel(), atoms.weights.ravel()])
     parts = _linearise(problem, atoms) + (
         _balance_equations(problem, atoms, balance) if balance else []
@@ -131,7 +173,8 @@ def _step(
     np.maximum.at(worst, row, violation)
     hopeless[row[exact & curved & (violation > HOPELESS)]] = True
     holds = ~exact & (slack >= margins * strict * margin)
-    aim = margins * (margin + EPS * lengths - OVERSHOOT * slack) * ~exact
+    overshoot = np.where(curved & (balance is not None), KINK_OVERSHOOT, OVERSHOOT)
+    aim = margins * (margin + EPS * lengths - overshoot * slack) * ~exact
     used = ~hopeless[row] & ~idle & ~(holds & (depth > CLEAR * worst[row]))
     give = np.where(holds, depth / worst[row], 0) / 10
     change = least_norm(J[used], np.where(holds, 0, aim - slack)[used], give[used])
@@ -140,9 +183,12 @@ def _step(
     weights = atoms.weights * np.where(growth > OVERSHOOT, growth, 0)  # else it is meant to vanish
     total = weights.sum(axis=1, keepdims=True)
     weights = np.where(total > 0, weights / np.where(total > 0, total, 1), atoms.weights)
-    points = atoms.points + point_unit * change[: n * m * d].reshape(n, m, d)
+    move = point_unit * change[: n * m * d].reshape(n, m, d)
+    if balance:  # it is linear in weight times place, and so is this step
+        move /= np.where(growth > OVERSHOOT, growth, 1)[..., None]
+    points = atoms.points + move
     # At a coordinate of zero, rounding never absorbs the error of the linear solve.
-    points = np.where(np.abs(points) < EPS**2 * step[:, None], 0.0, points)
+    points = np.where(np.abs(points) < EPS**2 * point_unit, 0.0, points)
     hopeful = np.full(n, not hopeless[0]) if problem.pooled or balance else ~hopeless
     return replace(atoms, points=points, weights=weights), hopeful
 

@@ -148,7 +148,8 @@ def _standardised(compiled: Compiled, fit_intercept: bool) -> sp.csr_array:
             shares @ (((scaling.centre - mean) / size) ** 2 + (scaling.step / size) ** 2)
         )
 
-    mean = shares @ scaling.centre
+    first = scaling.centre[0]
+    mean = first + shares @ (scaling.centre - first)  # exact for a constant column
     mean = mean * (np.abs(mean) > _FAR * deviation(mean)) * fit_intercept
     unit = deviation(mean)
     scale = sp.diags_array(1 / positive(unit)).tocsr()[:, np.flatnonzero(unit)]

@@ -27,6 +27,7 @@ CERTIFIED = {
         [0, 0],
         1,
     ),
+    "tighten": (lambda z: -z, spec(lambda z: [E(z) >= -1, E(cp.maximum(z, z - 1)) == 0]), 0, 0),
     "take_care": (
         lambda z: cp.pos(z - 1e4),
         adv.MeanSquare(1) & adv.Box(-1e6, 1e6),

@@ -3,9 +3,10 @@
 import warnings
 from fractions import Fraction
 
+import cvxpy as cp
 import numpy as np
 import pytest
-from sklearn.datasets import load_iris, load_wine, make_moons
+from sklearn.datasets import load_digits, load_iris, load_wine, make_moons
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import scale
 
@@ -179,3 +180,36 @@ def test_columns_with_no_noise(overlap):
 def test_a_distant_origin(overlap, adversary):
     X, y = overlap
     assert adv.RobustSVC(adversary, form="direct").fit(X + 1e9, y).certificate_.ok
+
+
+def few_digits(classes):
+    """Wide rows in [0, 1]. Some pixels are never lit, and some in one row alone."""
+    X, y = load_digits(return_X_y=True)
+    rows = np.flatnonzero(y < classes)[:20]
+    return X[rows] / 16, y[rows]
+
+
+@pytest.mark.parametrize("adversary", [adv.MeanSquare(0.5), adv.Wasserstein(0.5, p=1)], ids=repr)
+def test_wide_rows_that_touch_their_box(adversary):
+    X, y = few_digits(3)
+    fits = [
+        adv.RobustSVC(adversary & adv.Box(low, low + 1)).fit(rows, y).certificate_
+        for rows, low in [(X, 0), (-X, -1), (X + 1, 1)]
+    ]
+    assert all(fit.ok and fit.lower > 0.05 for fit in fits)
+    assert [fit.upper for fit in fits] == pytest.approx(3 * [fits[0].upper], abs=2e-6)
+
+
+def relative_noise():
+    return adv.Adversary(lambda z, x: [adv.E(cp.abs(z - x)) <= x / 2])
+
+
+def test_wide_rows_with_a_budget_for_each_entry():
+    """A vanishing mass takes the whole budget along the hinge's slope."""
+    X, y = few_digits(2)
+    w, b = cp.Variable(64), cp.Variable()
+    worst = cp.pos(1 - cp.multiply(2 * y - 1, X @ w + b)) + X @ cp.abs(w) / 2
+    truth = cp.Problem(cp.Minimize(cp.mean(worst))).solve(solver=cp.CLARABEL)
+    certificate = adv.RobustSVC(relative_noise()).fit(X, y).certificate_
+    assert certificate.ok and certificate.upper == pytest.approx(truth, abs=2e-6)
+    assert adv.RobustSVC(relative_noise()).fit(*few_digits(3)).certificate_.ok
