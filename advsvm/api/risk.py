@@ -15,8 +15,8 @@ from advsvm.solvers.diagnosis import refuse_empty
 from advsvm.solvers.evaluation import evaluate
 from advsvm.solvers.options import checked
 from advsvm.spec.adversary import Adversary
+from advsvm.spec.atoms import Risk
 from advsvm.spec.problem import pose
-from advsvm.spec.trees import Risk
 
 _OPTIONS = checked("auto", None, tol=1e-6)
 _MOST_UNSTACKED = 256  # matrices that get a constraint each, which spares the user a warning

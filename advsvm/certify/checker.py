@@ -67,7 +67,7 @@ def mean_bounds(problem: Problem, bounds: Bounds) -> tuple[float, float]:
     """The lower and the upper bound on the mean over the rows, which lies among their values."""
     lower = np.fmax(problem.mean(bounds.lower.value).low, bounds.lower.value.min())
     upper = np.fmin(problem.mean(bounds.upper.value).high, bounds.upper.value.max())
-    if not problem.loss.convex and np.isfinite(upper):  # a probability is at most one
+    if problem.loss.probability and np.isfinite(upper):  # a probability is at most one
         upper = min(upper, problem.loss.b.high.max())
     return float(lower), float(upper)
 
@@ -78,7 +78,7 @@ def scale_of(problem: Problem, bounds: Bounds, tol: float) -> float:
     Only numbers that the worst case touches enter. A value that may be exactly zero has no size,
     so there the rounding of the loss itself is allowed too.
     """
-    if not problem.loss.convex:
+    if problem.loss.probability:
         return 1.0
     shares = problem.shares
     with np.errstate(invalid="ignore"):

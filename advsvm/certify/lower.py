@@ -122,7 +122,16 @@ class Measurement:
         worst = np.where(self.improper, np.inf, np.maximum(abs(self.mass - 1).low[:, 0], 0))
         for c in self.problem.constraints:
             worst = np.maximum(worst, self.residual(c))
-        return np.where(np.isnan(worst), np.inf, worst)
+        return np.where(np.isnan(worst) | self._on_an_edge(), np.inf, worst)
+
+    def _on_an_edge(self) -> Array:
+        """The rows with an atom that rounding may put on either side of an event in a moment."""
+        doubtful = np.zeros(self.held.shape, bool)
+        for c in self.problem.moments:
+            for node in c.slack.walk("indicator") if "indicator" in c.slack.uses else ():
+                if node.op == "indicator":
+                    doubtful |= self._exactly(node).radii > 0
+        return (doubtful & self.held).any(axis=1)
 
     def discount(self, multipliers: dict[Constraint, Array]) -> Array:
         """What the multipliers say that any violation is worth. It only lowers the bound."""
@@ -135,8 +144,8 @@ class Measurement:
 
     def earned(self) -> Array:
         """The pieces at each atom ``(n, m, L)`` from below, or ``-inf`` outside their regions."""
-        scores = self.problem.loss.scores(self.points)
-        if self.problem.loss.convex:
+        scores = self.problem.pieces_at(self.points)
+        if not self.problem.loss.probability:
             return scores.mid - scores.radius
         heights = np.broadcast_to(self.problem.loss.b.low[:, None], scores.shape)
         pays = heights > 0  # a probability is at least zero everywhere
@@ -182,12 +191,14 @@ def lower_bound(
         residual = measured.worst_residual()
         losses = np.where(measured.held, measured.earned().max(axis=2), 0)
         value = (measured.weights.dot(losses) - measured.discount(multipliers)).low
-        if not problem.loss.convex:  # a probability is not negative, however it is rounded
+        if problem.loss.probability:  # a probability is not negative, however it is rounded
             value = np.maximum(value, problem.loss.b.low.min(axis=1))
         met = (residual <= tol) & np.isfinite(value)
         if problem.pooled:
             met = np.full_like(met, met.all())
-        change = _mean_change(problem, atoms, losses) if problem.loss.convex else np.ones(problem.n)
+        change = (
+            np.ones(problem.n) if problem.loss.probability else _mean_change(problem, atoms, losses)
+        )
         return Lower(np.where(met, value, -np.inf), residual, np.where(met, change, 0))
 
 
@@ -195,7 +206,7 @@ def _mean_change(problem: Problem, atoms: Atoms, losses: Array) -> Array:
     """Moves start at ``x``, or at the mean if the spec keeps the adversary away from ``x``."""
 
     def from_start(start: Array) -> Array:
-        before = problem.loss.heights(start).max(axis=1, keepdims=True)
+        before = problem.heights(start).max(axis=1, keepdims=True)
         return np.vecdot(atoms.weights, np.abs(losses - before))
 
     change = from_start(problem.X)

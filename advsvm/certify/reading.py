@@ -32,9 +32,9 @@ def misread(problem: Problem, atoms: Atoms | None) -> str | None:
             if c.written is not None and not _reads_constraint(c, few, points, ours.flat(c.slack)):
                 return quote(c.written)
         if problem.loss.written is not None:
-            expr, xbar = problem.loss.written
-            loss = few.loss.scores(points).max(axis=2)[..., None]
-            if not _agree(loss, _values(expr, {"xbar": xbar}, few, points)):
+            expr, symbols = problem.loss.written
+            loss = few.pieces_at(points).max(axis=2)[..., None]
+            if not _agree(loss, _values(expr, symbols, few, points)):
                 return quote(expr)
     return None
 

@@ -13,8 +13,9 @@ from cvxpy.atoms.atom import Atom
 from cvxpy.constraints import PSD, Equality, Inequality, NonNeg, NonPos, Zero
 
 from advsvm.errors import SpecError
+from advsvm.spec.atoms import Risk
 from advsvm.spec.cones import unpack
-from advsvm.spec.trees import Risk, quote
+from advsvm.spec.trees import quote
 
 _KINDS = {
     "zero": (Equality, Zero),

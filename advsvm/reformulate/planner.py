@@ -54,6 +54,9 @@ def plan(problem: Problem, form: str, shown: bool = False, after: Rule | None = 
         raise SpecError('form="direct" has no program to show. Use form="reduced" or "auto".')
     found, needs = terms(problem), []
     for kind in _rules_for(form, shown, after):
+        if problem.loss.features is not None and not kind.takes_features:
+            needs += ["a loss whose pieces are affine"] * (not needs)
+            continue
         rule = kind(problem, form, found)
         if (refusal := rule.refusal()) is None:
             return rule

@@ -103,6 +103,9 @@ class Rule(ABC):
     forms: ClassVar[tuple[str, ...]]
     """The values of ``form=`` that may use it. Under ``auto``, a result reports the first."""
 
+    takes_features: ClassVar[bool] = False
+    """Whether it may be offered a loss whose pieces are not affine."""
+
     def __init__(self, problem: Problem, form: str, terms: list[Term] | None) -> None:
         """``terms`` are the problem's constraints as terms, if they all are."""
         self.whole, self.form, self.terms, self.family = problem, form, terms, family(terms)

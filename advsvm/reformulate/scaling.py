@@ -140,7 +140,7 @@ def _wanted(problem: Problem, centre: Array, fixed: Array) -> Array:
 def _to_next_piece(problem: Problem, centre: Array, known: Array) -> Array:
     """Where the adversary sets no scale: far enough to reach a region, or to change the loss."""
     loss = problem.loss
-    if not loss.convex:
+    if loss.probability:
         edges = [region.constraint for region in loss.regions]
         return np.minimum(*(reach(problem, centre, edges, (sign,)) for sign in (1, -1)))
     if loss.symbolic:

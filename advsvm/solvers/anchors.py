@@ -15,7 +15,7 @@ _CLOSE = 1e-2  # of the distance moved so far
 
 def anchors(problem: Problem, scaling: Scaling) -> Array:
     """For each piece, about the shortest move ``(n, L, d)`` that makes it the loss."""
-    if not problem.loss.convex:
+    if problem.loss.probability:
         return _into_regions(problem, scaling)
     scores, room = (
         problem.loss.heights(scaling.centre),

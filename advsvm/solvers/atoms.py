@@ -50,7 +50,7 @@ class Recovery:
             plain = self._one_for_each_cell(cushion)
             yield plain
             host = plain
-            if not problem.loss.convex:  # its spread needs an atom that earns nothing
+            if problem.loss.probability:  # its spread needs an atom that earns nothing
                 host = self._one_for_each_cell(cushion, needed=self._gaps() > 0)
             yield spread_one(problem, scaling, host, moments)
             if moments.second is not None:
@@ -97,7 +97,7 @@ class Recovery:
     def _least_mass(self, keep: Array) -> Array:
         """Mass on a piece costs its gap, and all of that may come to a small share of the gain."""
         share = LIMIT_COST * self.tol / np.maximum(keep.sum(axis=1, keepdims=True), 1)
-        if not self.problem.loss.convex:
+        if self.problem.loss.probability:
             return share * self.usual_mass
         gaps, slopes = self._gaps(), self.problem.loss.slopes().mid[:, self.moments.piece]
         best = self.problem.loss.slope_of(self.moments.piece[gaps.argmin(axis=1)])

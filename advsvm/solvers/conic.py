@@ -52,7 +52,7 @@ class ScaledProgram:
         """Heights and slopes, and the slope that was left out because the mean is fixed."""
         loss, scaling = self.program.problem.loss, self.program.scaling
         scores = loss.heights(scaling.centre)
-        if not loss.convex:
+        if loss.probability:
             return (
                 scores,
                 np.zeros((*scores.shape, scaling.step.shape[1])),
@@ -98,7 +98,7 @@ class ScaledProgram:
         problem, piece = program.problem, program.cells.piece
         if self.given_unit is not None:
             unit = self.given_unit
-        elif problem.loss.convex:
+        elif not problem.loss.probability:
             lead = (slopes - slopes[np.arange(problem.n), heights.argmax(axis=1), None])[:, piece]
             gain = np.where(
                 lead == 0, 0, lead * np.where(lead > 0, program.room.high, program.room.low)

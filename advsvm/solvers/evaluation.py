@@ -53,7 +53,7 @@ def evaluate(problem: Problem, options: Options) -> WorstCase:
         values = bounds.lower.value + certificate.gap
     elif np.isinf(certificate.upper) and np.isfinite(values).all():  # the problem was misread
         values = values + np.inf
-    if not (problem.loss.convex or problem.pooled):
+    if problem.loss.probability and not problem.pooled:
         certain = problem.loss.b.high.max()
         values = np.where(np.isfinite(values), np.minimum(values, certain), values)
     return WorstCase(

@@ -101,7 +101,7 @@ def repair(
 def _unmet(problem: Problem, atoms: Atoms) -> Array:
     measured = Measurement(problem, atoms)
     unmet = measured.worst_residual() > CANCELLATION
-    if not problem.loss.convex:
+    if problem.loss.probability:
         earned = np.take_along_axis(measured.earned(), atoms.pieces[..., None], axis=2)[..., 0]
         unmet |= (np.isneginf(earned) & measured.held).any(axis=1)
     return unmet

@@ -43,7 +43,7 @@ It decides only whether a true bound is reported or withheld.
 
 def complete(problem: Problem, prices: Prices, options: Options) -> Iterator[DualPoint]:
     """Dual points with exactly these prices on the moments, unless those are infeasible."""
-    if not problem.loss.convex and not any(price.any() for price in prices.values()):
+    if problem.loss.probability and not any(price.any() for price in prices.values()):
         yield DualPoint(problem.X, prices)  # a probability is at most one
     scaling = choose_scaling(problem)
     # The program may not take any mean for granted, since that would change its multiplier.

@@ -85,7 +85,7 @@ class Tally:
 
     def allowed_gap(self) -> float:
         gap = ROW_GAP * self.tol * scale_of(self.problem, self.bounds, self.tol)
-        if self.problem.loss.convex:
+        if not self.problem.loss.probability:
             return gap
         upper = self.problem.shares @ self.bounds.upper.value
         return min(gap, ROW_GAP * max(TAIL_DIGITS * upper, TAIL_FLOOR))

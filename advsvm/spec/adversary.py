@@ -13,7 +13,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from advsvm.errors import SpecError
-from advsvm.spec.trees import Expectation, quote
+from advsvm.spec.atoms import Expectation
+from advsvm.spec.trees import quote
 
 
 def E(expr: cp.Expression, pooled: bool = False) -> cp.Expression:

@@ -43,6 +43,8 @@ class Derivatives:
             lead = (self.n, self.m) if count == atoms else (count, 1)
             return flat[0] if flat.shape[:2] == (1, 1) else _lines(flat, lead)
 
+        if node.op == "indicator":
+            return sp.csr_array((count, matrix.shape[1]))
         if node.linear:
             maps = linear_maps(node, value, count)
         elif node.op in PRODUCTS:
@@ -93,7 +95,9 @@ def _gradient(node: Node, values: list[Array], k: int) -> sp.csr_array:
         width = step[:, arg.entries(node.shape)] if node.elementwise else step.sum(1, keepdims=True)
         return (at(u + step) - at(u - step)) / (2 * width)
 
-    if node.elementwise:
+    if node.multiplies and node.elementwise:
+        rows, columns, data = every, every, node.data * u ** (node.data - 1)
+    elif node.elementwise:
         rows, columns, data = np.arange(node.size), arg.entries(node.shape), difference(np.ones(1))
     elif node.op == "max":
         table = u.reshape(len(u), node.size, -1)

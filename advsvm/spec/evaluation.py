@@ -130,6 +130,8 @@ def function_value(node: Node, args: list[Array]) -> Array:
         return _broadcast(_entry_by_entry(node, _aligned(node, args)), lead + node.shape)
     if node.op == "max":
         return _shaped(args[0].max(axis=-1), node)
+    if node.op == "indicator":
+        return _indicator(node, args)
     v = _flat(args[0])
     if node.op == "sum_squares":
         return _shaped(np.vecdot(v, v), node)
@@ -162,6 +164,11 @@ def norm_interval(v: Interval, p: float) -> Interval:
     return Interval.rounded(norm(v.mid, p), operations, inherited)
 
 
+def _indicator(node: Node, margins: list[Array]) -> Array:
+    holds = np.broadcast_arrays(*((_flat(margin) >= 0).all(axis=2) for margin in margins))
+    return 1.0 * (~np.stack(holds, axis=2) @ node.data.T == 0).any(axis=2)
+
+
 def _entry_by_entry(node: Node, args: list[Array]) -> Array:
     u = args[0]
     if node.op == "elementwise":
@@ -169,7 +176,7 @@ def _entry_by_entry(node: Node, args: list[Array]) -> Array:
     if node.op == "huber":
         M, size = node.data, np.abs(u)
         return np.where(size <= M, size**2, M * (2 * size - M))
-    if node.op == "power":
+    if node.op in ("power", "odd_power"):
         confined = node.random and node.one_sided  # as in CVXPY
         return (np.where(u < 0, np.nan, u) if confined else u) ** node.data
     return _FUNCTIONS[node.op](u)
@@ -187,8 +194,13 @@ def _function_interval(node: Node, args: list[Interval]) -> Interval:
         return _shaped(_flat(u).dot(_flat(u)), node)
     if node.op == "norm":
         return _shaped(norm_interval(_flat(u), node.data), node)
-    # Over an interval, a convex or concave function of one number strays furthest from its value
-    # at the middle at one of the ends. For CVXPY's functions of several, that is an estimate.
+    if node.op == "indicator":
+        surely = _indicator(node, [margin.low for margin in args])
+        possibly = _indicator(node, [margin.high for margin in args])
+        return Interval((surely + possibly) / 2, (possibly - surely) / 2)
+    # Over an interval, a convex, concave or monotone function of one number strays furthest from
+    # its value at the middle at one of the ends. For CVXPY's functions of several, that is an
+    # estimate.
     least = np.where(u.high >= 0, 0, np.nan) if node.one_sided and node.random else -np.inf
     points = [[arg.mid for arg in args], [arg.low for arg in args], [arg.high for arg in args]]
     mid, low, high = (function_value(node, [np.maximum(a[0], least), *a[1:]]) for a in points)

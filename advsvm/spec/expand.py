@@ -1,10 +1,12 @@
-"""Expand a loss written as a function of ``xbar`` into affine pieces.
+"""Expand a loss written as a function of ``xbar`` into pieces.
 
-A table has one line ``[slopes, offset]`` per piece. It is an interval, which holds the rounding of
-the expansion, or a CVXPY expression where the user's variables enter.
+A table has one line ``[slopes, offset, coefficients of the features]`` per piece. It is an
+interval, which holds the rounding of the expansion, or a CVXPY expression where the user's
+variables enter. A feature is any term that is neither affine nor a maximum with a positive weight.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 from typing import TypeAlias
 
@@ -14,8 +16,10 @@ import scipy.sparse as sp
 
 from advsvm.errors import SpecError
 from advsvm.spec.adversary import call
+from advsvm.spec.arrays import as_floats
 from advsvm.spec.interval import Array, Interval, concatenate, exact_sum
-from advsvm.spec.nodes import PRODUCTS, Node, linear_maps
+from advsvm.spec.nodes import PRODUCTS, Node, linear_maps, selection
+from advsvm.spec.pieces import Loss
 from advsvm.spec.trees import quote, read
 
 MAX_PIECES = 4096
@@ -23,12 +27,12 @@ MAX_PIECES = 4096
 Table: TypeAlias = "Interval | cp.Expression"
 
 
-def expand(
-    function: Callable, shape: tuple[int, ...]
-) -> tuple[Table, tuple[cp.Expression, cp.Variable]]:
-    """Return the table of the function's pieces, and its expression with the symbol for xbar."""
+def expand(function: Callable, shape: tuple[int, ...], row_data: Array | None) -> Loss:
+    """The pieces of a function of ``xbar``, and perhaps of ``row_data``."""
     xbar = cp.Variable(shape, name="xbar")
-    results = call(function, xbar, row_data=None)
+    data = None if row_data is None else cp.Parameter(row_data.shape[1:], name="row_data")
+    symbols = {"xbar": xbar} | ({} if data is None else {"row_data": data})
+    results = call(function, xbar, row_data=data)
     expr = results[0] if len(results) == 1 else results
     expr = cp.Constant(expr) if isinstance(expr, int | float) else expr
     if not isinstance(expr, cp.Expression) or expr.size != 1:
@@ -37,32 +41,58 @@ def expand(
             "cp.sum or cp.max, and use probability(...) for an event."
         )
     try:
-        node = read(expr, {id(xbar): "xbar"})
+        node = read(expr, {id(symbol): name for name, symbol in symbols.items()})
         if "E" in node.uses:
             raise SpecError(
                 "a loss is a function of one point. Drop E: the expectation is implied."
             )
         with np.errstate(all="ignore"):  # what is not finite is refused later
-            table = _Expansion(xbar.size).pieces(node, Interval(np.ones((1, 1))))
-        if not isinstance(table, Interval) and not table.is_affine():
-            raise SpecError(
-                "the loss must be affine in your variables at each xbar and piece. Add other "
-                "terms to your objective, beside sup_expectation."
-            )
-        return table, (expr, xbar)
+            return replace(_pieces(node, xbar.size), written=(expr, symbols))
     except SpecError as error:
         raise SpecError(f"{quote(expr)}: {error}") from None
 
 
+def _pieces(node: Node, d: int) -> Loss:
+    one, expansion = Interval(np.ones((1, 1))), _Expansion(d)
+    table = expansion.pieces(node, one)
+    if found := tuple(expansion.found):  # now it is known how many columns they need
+        table = _Expansion(d, found).pieces(node, one)
+    L, F = table.shape[0], table.shape[1] - d - 1
+    features = selection(found, np.arange(F)) if found else None
+    if isinstance(table, Interval):
+        as_floats(table.mid, "The loss")
+        A, b, C = table[None, :, :d], table[None, :, d], table[None, :, d + 1 :]
+        loss = Loss(A, b, features=features, C=C)
+        if not loss.given:
+            return loss
+    elif not table.is_affine():
+        raise SpecError(
+            "the loss must be affine in your variables at each xbar and piece. Add other "
+            "terms to your objective, beside sup_expectation."
+        )
+    A, b, C = (Interval(np.zeros(shape)) for shape in [(1, L, d), (1, L), (1, L, F)])
+    loss, table = Loss(A, b, features=features, C=C), _plain(table)
+    parts = [table[:, :d], table[:, d]] + ([table[:, d + 1 :]] if F else [])
+    parts += [given.source for given in loss.given]
+    return replace(loss, theta=cp.hstack([cp.vec(part, order="C") for part in parts]))
+
+
 class _Expansion:
-    def __init__(self, d: int) -> None:
-        self.d = d
+    """The ``features`` have columns in the tables. Any others that turn up are ``found``."""
+
+    def __init__(self, d: int, features: tuple[Node, ...] = ()) -> None:
+        ends = d + 1 + np.cumsum([0, *(node.size for node in features)])
+        self.d, self.width = d, int(ends[-1])
+        self.found: dict[Node, None] = {}
+        self._first_column = dict(zip(features, ends.tolist()))
         self._affine_tables: dict[Node, Table] = {}
 
     def pieces(self, node: Node, weights: Interval) -> Table:
         """The table of ``weights @ node``, for ``weights`` of shape ``(1, size)``."""
         if not weights.mid.any():
-            return Interval(np.zeros((1, self.d + 1)))
+            return Interval(np.zeros((1, self.width)))
+        if "row_data" in node.uses:
+            return self._feature(node, weights)
         if node.affine:
             table = self.affine(node)
             return _weighted(weights, table) if isinstance(table, Interval) else weights.mid @ table
@@ -79,11 +109,7 @@ class _Expansion:
             return reduce(_sum_of_maxima, parts)
         branches = node.branches
         if branches is None or (weights.mid < 0).any():
-            raise SpecError(
-                "the loss is not a maximum of affine pieces. Build it from maximum, max, pos, abs, "
-                "sums and non-negative multiples of terms affine in xbar, or pass tangents to "
-                "MaxAffine."
-            )
+            return self._feature(node, weights)
         k = branches.shape[1]
         maxima = (
             _stack(
@@ -93,13 +119,17 @@ class _Expansion:
         )
         return reduce(_sum_of_maxima, maxima)
 
+    def _feature(self, node: Node, weights: Interval) -> Interval:
+        if node not in self._first_column:
+            self.found[node] = None
+            return Interval(np.zeros((1, self.width)))
+        before = self._first_column[node]
+        return weights.map(lambda w: np.pad(w, [(0, 0), (before, self.width - before - node.size)]))
+
     def _multiple(self, node: Node, weights: Interval, factor: cp.Expression) -> Table:
         """The table of ``factor * weights @ node``, for a factor of the user's."""
         if not (factor.is_nonneg() or factor.is_nonpos()):
-            raise SpecError(
-                "a maximum is multiplied by an expression of unknown sign. Make that factor one "
-                "Parameter(nonneg=True)."
-            )
+            return factor * self._feature(node, weights).mid
         if factor.is_nonneg():
             return factor * _plain(self.pieces(node, weights))
         return -factor * _plain(self.pieces(node, -weights))
@@ -113,11 +143,11 @@ class _Expansion:
     def _affine(self, node: Node) -> Table:
         d = self.d
         if node.op == "xbar":
-            return Interval(np.eye(d, d + 1))
+            return Interval(np.eye(d, self.width))
         if node.op == "const":
-            return Interval(np.column_stack([np.zeros((node.size, d)), node.data.ravel()]))
+            return Interval(np.where(np.eye(1, self.width, d, bool), node.data.reshape(-1, 1), 0.0))
         if node.op == "given":
-            return node.source.reshape((node.size, 1), order="C") @ np.eye(1, d + 1, d)
+            return node.source.reshape((node.size, 1), order="C") @ np.eye(1, self.width, d)
         if node.op == "neg":
             return -self.affine(node.args[0])
         if node.op == "add" and all(arg.size == node.size for arg in node.args):
@@ -127,7 +157,7 @@ class _Expansion:
             parts = [_rounded(_times(M, self.affine(arg)), node) for arg, M in _matrices(node)]
             return reduce(_add, parts)
         arg, rows, columns, factors = terms
-        spread = factors.reshape((len(rows), 1), order="C") @ np.ones((1, d + 1))
+        spread = factors.reshape((len(rows), 1), order="C") @ np.ones((1, self.width))
         gather = sp.csr_array(
             (np.ones(len(rows)), (rows, np.arange(len(rows)))), (node.size, len(rows))
         )

@@ -217,11 +217,7 @@ def read_loss(loss: object, X: Array, shape: tuple[int, ...], row_data: Array | 
             f"The loss must be MaxAffine, a hinge, probability(...) or a function of xbar, not "
             f"{loss!r:.80}. The order of the arguments is (loss, adversary, x)."
         )
-    table, written = expand(loss, shape)
-    if not isinstance(table, Interval):
-        return replace(MaxAffine(table[:, :d], table[:, d])._loss, written=written)
-    as_floats(table.mid, "The loss")
-    return Loss(table[None, :, :d], table[None, :, d], written=written)
+    return expand(loss, shape, row_data)
 
 
 def _region(

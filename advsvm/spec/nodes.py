@@ -1,7 +1,7 @@
 """The user's expressions as plain trees, and the matrices of their linear operations."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -20,7 +20,7 @@ BY_ENTRY = ("add", "neg", "broadcast", "E")
 
 PRODUCTS = ("multiply", "divide", "matmul")
 
-_ELEMENTWISE = ("abs", "power", "huber", "exp", "log", "entr", "elementwise")
+_ELEMENTWISE = ("abs", "power", "odd_power", "huber", "exp", "log", "entr", "elementwise")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,8 @@ class Node:
     ``E``                   an expectation, which is pooled over the rows if ``data`` is true
     ``max``                 the largest entry in each line of its argument, a ``table``
     ``power``, ``norm``     with the exponent ``data``
+    ``odd_power``           the same for an odd exponent, of a base that may be negative
+    ``indicator``           1 if no argument that some line of ``data`` marks has a negative entry
     ``huber``               with the threshold ``data``
     ``elementwise, atom``   a function that only CVXPY knows
     ======================= ======================================================================
@@ -88,6 +90,13 @@ class Node:
         square = self.op == "sum_squares" or (self.op == "power" and self.data == 2)
         both = self.op in ("multiply", "matmul") and not self.linear
         return (square or both) and self.random and all(arg.affine for arg in self.args)
+
+    @property
+    def multiplies(self) -> bool:
+        """Whether this one operation is a product of its random arguments, or a whole power."""
+        if self.op in ("power", "odd_power"):
+            return self.random and self.data > 0 and self.data % 1 == 0
+        return self.random and self.op in ("sum_squares", "multiply", "matmul") and not self.linear
 
     @property
     def squared_distance(self) -> bool:
@@ -182,6 +191,15 @@ def parents_first(roots: Iterable[Node], below: Callable[[Node], Iterable[Node]]
     return list(done)[::-1]
 
 
+def rewritten(root: Node, rewrite: Callable[[Node], Node]) -> Node:
+    """The tree with ``rewrite`` applied to each node, from the leaves up."""
+    new: dict[Node, Node] = {}
+    for node in reversed(root.walk()):
+        args = tuple(new[arg] for arg in node.args)
+        new[node] = rewrite(node if args == node.args else replace(node, args=args))
+    return new[root]
+
+
 def constant(value: Array | float) -> Node:
     return Node("const", np.shape(value), (), np.array(value, float))
 
@@ -260,9 +278,9 @@ def product_map(node: Node, side: int, factor: Array, n: int) -> sp.csr_array:
 
 def factor_pairs(node: Node) -> tuple[Array, Array, Array]:
     """For each term of a product: the entry that it adds to, and the entries that it multiplies."""
-    if len(node.args) == 1:  # a square, or a sum of squares
+    if len(node.args) == 1:  # a power, or a sum of squares
         every = np.arange(node.args[0].size)
-        return every if node.op == "power" else np.zeros_like(every), every, every
+        return every if node.elementwise else np.zeros_like(every), every, every
     if node.op != "matmul":
         first, second = (arg.entries(node.shape) for arg in node.args)
         return np.arange(node.size), first, second

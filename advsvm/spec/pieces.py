@@ -1,4 +1,4 @@
-"""Any loss in the one shape that the rest of the package knows: a maximum of affine pieces."""
+"""Any loss in the one shape that the rest of the package knows: a maximum of pieces."""
 
 from dataclasses import dataclass, field, replace
 from math import prod
@@ -11,12 +11,14 @@ import scipy.sparse as sp
 from advsvm.errors import SpecError
 from advsvm.spec.arrays import as_floats
 from advsvm.spec.interval import Array, Interval, where
+from advsvm.spec.nodes import Node, constant, rewritten
 from advsvm.spec.tracing import Condition
 
 
 @dataclass(frozen=True, eq=False)
 class Loss:
-    """On row ``i``, the largest ``A[i, k] @ xbar + b[i, k]`` among the pieces ``k`` that count.
+    """On row ``i``, the largest of the pieces ``k`` that count:
+    ``A[i, k] @ xbar + b[i, k] + C[i, k] @ features(xbar)``.
 
     Attributes
     ----------
@@ -29,10 +31,15 @@ class Loss:
     leaves
         Values ``(n, ...)`` that the regions refer to by name.
     theta
-        The entries of ``A`` and then ``b`` as one CVXPY expression, while they depend on the
-        user's variables or parameters. Until `at` gives them values, ``A`` and ``b`` hold zeros.
+        The entries of ``A``, ``b``, ``C`` and of what is `given` inside the features, as one CVXPY
+        expression, while they depend on the user's variables or parameters. Until `at` gives them
+        values, ``A``, ``b`` and ``C`` hold zeros.
     written
-        If the user gave a function: its CVXPY expression, and the symbol for ``xbar`` in it.
+        If the user gave a function: its CVXPY expression, and the symbols in it by name.
+    features, C
+        A vector of whatever is not affine in a piece, such as a square or a maximum that is
+        subtracted, and its coefficients ``(1 or n, L, F)``. The methods here that evaluate pieces
+        leave these terms out. `Problem.pieces_at` has them.
     """
 
     A: Interval
@@ -40,7 +47,9 @@ class Loss:
     regions: tuple[Condition, ...] = ()
     leaves: dict[str, Array] = field(default_factory=dict)
     theta: cp.Expression | None = None
-    written: tuple[cp.Expression, cp.Variable] | None = None
+    written: tuple[cp.Expression, dict[str, cp.Expression]] | None = None
+    features: Node | None = None
+    C: Interval = field(default_factory=lambda: Interval(np.zeros((1, 1, 0))))
 
     @classmethod
     def flat(cls, d: int, height: float = 0.0) -> "Loss":
@@ -53,15 +62,27 @@ class Loss:
 
     @property
     def convex(self) -> bool:
-        return not self.regions
+        """Whether this is a maximum of affine pieces."""
+        return not self.regions and self.features is None
+
+    @property
+    def probability(self) -> bool:
+        return bool(self.regions)
+
+    @property
+    def given(self) -> list[Node]:
+        """The user's own expressions inside the features."""
+        return (
+            [node for node in self.features.walk() if node.op == "given"] if self.features else []
+        )
 
     @property
     def symbolic(self) -> bool:
         return self.theta is not None
 
     def take(self, rows: Array) -> Self:
-        A, b = (c if c.shape[0] == 1 else c[rows] for c in (self.A, self.b))
-        return replace(self, A=A, b=b, leaves={k: v[rows] for k, v in self.leaves.items()})
+        A, b, C = (c if c.shape[0] == 1 else c[rows] for c in (self.A, self.b, self.C))
+        return replace(self, A=A, b=b, C=C, leaves={k: v[rows] for k, v in self.leaves.items()})
 
     def slopes(self) -> Interval:
         """The pieces' gradients, ``(1 or n, L, d)``."""
@@ -99,13 +120,24 @@ class Loss:
 
     def coefficients(self) -> cp.Expression | Array:
         """``θ``, as an expression or as numbers."""
-        return np.r_[self.A.mid.ravel(), self.b.mid.ravel()] if self.theta is None else self.theta
+        if self.theta is not None:
+            return self.theta
+        return np.concatenate([part.mid.ravel() for part in (self.A, self.b, self.C)])
 
     def at(self, theta: Array) -> Self:
         """The loss with these coefficients."""
-        A, b = np.split(as_floats(theta, "The loss"), [prod(self.A.shape)])
-        A, b = A.reshape(self.A.shape), b.reshape(self.b.shape)
-        return replace(self, A=Interval(A), b=Interval(b), theta=None)
+        shapes = self._shapes
+        parts = np.split(as_floats(theta, "The loss"), np.cumsum([prod(s) for s in shapes[:-1]]))
+        A, b, C, *given = (part.reshape(shape) for part, shape in zip(parts, shapes))
+        numbers = {node: constant(value) for node, value in zip(self.given, given)}
+        features = self.features and rewritten(self.features, lambda node: numbers.get(node, node))
+        return replace(
+            self, A=Interval(A), b=Interval(b), C=Interval(C), features=features, theta=None
+        )
+
+    @property
+    def _shapes(self) -> list[tuple[int, ...]]:
+        return [part.shape for part in (self.A, self.b, self.C)] + [g.shape for g in self.given]
 
     def numeric(self) -> Self:
         """The loss at the current values of the user's variables and parameters."""
@@ -127,6 +159,10 @@ class Loss:
         """The pieces ``(n, L)`` at the origin are this matrix times ``θ``, plus this constant."""
         return self._pick(prod(self.A.shape), (*self.b.shape, 1), n), np.zeros(n * self.count)
 
+    def feature_map(self, n: int) -> sp.csr_array:
+        """The matrix that takes ``θ`` to the features' coefficients ``(n, L, F)``."""
+        return self._pick(prod(self.A.shape) + prod(self.b.shape), self.C.shape, n)
+
     def score_map(self, points: Array) -> tuple[sp.csr_array, Array]:
         """The same for the pieces at one point of each row, ``(n, d)``."""
         (n, d), L = points.shape, self.count
@@ -140,7 +176,7 @@ class Loss:
         return self._selection(_numbered(first, shape, n))
 
     def _selection(self, index: Array) -> sp.csr_array:
-        shape = index.size, prod(self.A.shape) + prod(self.b.shape)
+        shape = index.size, sum(map(prod, self._shapes))
         return sp.csr_array((np.ones(index.size), index.ravel(), np.arange(index.size + 1)), shape)
 
 

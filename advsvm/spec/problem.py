@@ -10,9 +10,11 @@ from numpy.typing import ArrayLike
 from advsvm.errors import SpecError
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.arrays import as_floats
+from advsvm.spec.domains import imposed
 from advsvm.spec.evaluation import Evaluator, IntervalEvaluator
-from advsvm.spec.interval import Array, Interval
+from advsvm.spec.interval import Array, Interval, where
 from advsvm.spec.losses import read_loss
+from advsvm.spec.nodes import Node, rewritten
 from advsvm.spec.pieces import Loss
 from advsvm.spec.tracing import Constraint, trace
 from advsvm.spec.trees import nonnegative
@@ -108,6 +110,20 @@ class Problem:
         shares = self.exact_shares() if weights is not None and self.pooled else None
         return IntervalEvaluator(self.leaves(points), weights, shares)
 
+    def pieces_at(self, points: Array) -> Interval:
+        """Each piece of the loss at each of the ``points`` ``(n, m, d)``, as ``(n, m, L)``."""
+        affine, C = self.loss.scores(points), self.loss.C[:, None]
+        if self.loss.features is None:
+            return affine
+        features = self.enclose(points).flat(self.loss.features)[:, :, None]
+        return affine + C.dot(where(C.magnitude == 0, 0.0, features))
+
+    def heights(self, points: Array) -> Array:
+        """The pieces ``(n, L)`` at one point of each row, ``(n, d)``, without their rounding."""
+        if self.loss.features is None:
+            return self.loss.heights(points)
+        return self.pieces_at(points[:, None]).mid[:, 0]
+
     @overload
     def leaves(self, points: Array) -> dict[str, Array]: ...
     @overload
@@ -154,7 +170,21 @@ def pose(
         _check_budget(c, at_x)
         if c.relation == "<<":
             _check_symmetric(problem, c)
-    return problem
+    return replace(problem, constraints=tuple(_with_convex_powers(problem, c) for c in constraints))
+
+
+def _with_convex_powers(problem: Problem, c: Constraint) -> Constraint:
+    """An odd power is convex where the support keeps its base from being negative."""
+
+    def convex(node: Node) -> Node:
+        if node.op == "odd_power" and imposed(node.args[0], problem.support, at_x, problem.X.shape):
+            return replace(node, op="power")
+        return node
+
+    if "odd_power" not in c.slack.uses or not c.moments:
+        return c
+    at_x = problem.on(problem.X[:, None])
+    return replace(c, left=rewritten(c.left, convex), right=rewritten(c.right, convex))
 
 
 def _check_numbers(problem: Problem, c: Constraint, at_x: Evaluator) -> None:

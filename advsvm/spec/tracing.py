@@ -9,6 +9,7 @@ import numpy as np
 
 from advsvm.errors import SpecError
 from advsvm.spec.adversary import Adversary
+from advsvm.spec.events import as_comparison
 from advsvm.spec.interval import Array
 from advsvm.spec.nodes import Node, difference
 from advsvm.spec.trees import own_shape, quote, read_constraint
@@ -64,14 +65,16 @@ class Constraint:
 
     @cached_property
     def squared(self) -> "Constraint | None":
-        """For a Euclidean ball, the constraint on the squared length that it implies."""
-        ball = self.left.op == "sum_squares" or (self.left.op == "norm" and self.left.data == 2)
-        if not (ball and self.left.args[0].affine and self.right.size == 1) or self.right.random:
+        """For a Euclidean ball, its edge or its outside: the same said of the squared length."""
+        length, bound = (self.left, self.right) if self.left.random else (self.right, self.left)
+        ball = length.op == "sum_squares" or (length.op == "norm" and length.data == 2)
+        if not (ball and length.args[0].affine and bound.size == 1) or bound.random:
             return None
-        bound = self.right
-        if self.left.op == "norm":
-            bound = Node("multiply", bound.shape, (bound, bound))
-        return Constraint("<=", Node("sum_squares", (), self.left.args), bound)
+        if length.op == "norm":  # a negative bound keeps its sign
+            bound = Node("multiply", bound.shape, (bound, Node("abs", bound.shape, (bound,))))
+        square = Node("sum_squares", (), length.args)
+        left, right = (square, bound) if self.left.random else (bound, square)
+        return Constraint("==" if self.relation == "==" else "<=", left, right)
 
     def __str__(self) -> str:
         return quote(self.written)
@@ -121,6 +124,7 @@ def _constraint(written: cp.Constraint, symbols: dict[str, cp.Expression]) -> Co
             "objects with .to_numpy()."
         )
     leaves = {id(symbol): name for name, symbol in symbols.items()}
+    written = as_comparison(written)
     try:
         constraint = Constraint(*read_constraint(written, leaves), written, symbols)
     except SpecError as error:

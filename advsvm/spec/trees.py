@@ -1,8 +1,7 @@
-"""The one file that knows CVXPY's expression trees: our atoms, and reading theirs into nodes."""
+"""The one file that reads CVXPY's expression trees into nodes."""
 
 import re
-from collections.abc import Callable, Sequence
-from typing import NoReturn
+from collections.abc import Sequence
 
 import cvxpy as cp
 import numpy as np
@@ -11,7 +10,8 @@ from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.elementwise.elementwise import Elementwise
 
 from advsvm.errors import SpecError
-from advsvm.spec.nodes import Node, linear, selection
+from advsvm.spec.atoms import Expectation, Indicator
+from advsvm.spec.nodes import Node, difference, linear, selection
 
 # CVXPY's classes by name, so that none but the two base classes has to be imported.
 _OPS = {
@@ -40,97 +40,8 @@ _SPELLINGS = (
     (r"HuberAtom", "huber"),
     (r", None, False\)", ")"),
     (r"\+ -", "- "),
+    (r"1\.0 <= (?=either\(|FiniteSet\()", ""),
 )
-
-
-class _Identity(AffAtom):
-    def shape_from_args(self) -> tuple[int, ...]:
-        return self.args[0].shape
-
-    def numeric(self, values: list[np.ndarray]) -> np.ndarray:
-        return values[0]
-
-    def is_incr(self, idx: int) -> bool:
-        return True
-
-    def is_decr(self, idx: int) -> bool:
-        return False
-
-    def _supports_diffengine(self) -> bool:
-        """That back end knows only CVXPY's own atoms. The others call ``graph_implementation``."""
-        return False
-
-
-class Expectation(_Identity):
-    """The atom behind ``E``. It is affine, so CVXPY's operators accept it on either side."""
-
-    def __init__(self, expr: cp.Expression, pooled: bool = False) -> None:
-        self.pooled = pooled
-        super().__init__(expr)
-
-    def get_data(self) -> list:
-        return [self.pooled]
-
-    def name(self) -> str:
-        return f"E({self.args[0].name()}{', pooled=True' if self.pooled else ''})"
-
-    def graph_implementation(self, *args: object, **kwargs: object) -> NoReturn:
-        raise SpecError(
-            f"{self.name()}: E(...) has a meaning only in an Adversary's constraints. To put a "
-            "worst-case expectation in a CVXPY problem, use sup_expectation."
-        )
-
-
-class Risk(_Identity):
-    """The least value of an objective over hidden variables. Reading ``value`` may solve."""
-
-    def __init__(
-        self, expr: cp.Expression, evaluate: Callable[[], float | None], cost: cp.Expression
-    ) -> None:
-        self.evaluate, self.cost = evaluate, cost
-        super().__init__(expr)
-
-    @classmethod
-    def of(
-        cls, objective: cp.Expression, constraints: list, evaluate: Callable[[], float | None]
-    ) -> "Risk":
-        """The user's variables and parameters enter only the first constraint."""
-        return cls(objective + _indicator(constraints), evaluate, constraints[0].expr)
-
-    def get_data(self) -> list:
-        return [self.evaluate, self.cost]
-
-    def is_convex(self) -> bool:
-        # This is also how CVXPY asks whether parameters may stay symbolic, and an indicator
-        # would say yes without looking.
-        return self.cost.is_affine() and super().is_convex()
-
-    def name(self) -> str:
-        return "sup_expectation(...)"
-
-    def graph_implementation(
-        self, arg_objs: list, shape: tuple[int, ...], data: object = None
-    ) -> tuple:
-        return arg_objs[0], []
-
-    def _value_impl(self) -> float | None:
-        return self.evaluate()
-
-    def __reduce__(self) -> NoReturn:
-        raise SpecError(
-            "A sup_expectation cannot be pickled or deep-copied. Store the adversary and the data, "
-            "and call sup_expectation again."
-        )
-
-    def __deepcopy__(self, memo: dict) -> NoReturn:
-        self.__reduce__()
-
-
-def _indicator(constraints: list) -> cp.Expression:
-    """CVXPY's own ``copy`` fails on an indicator, and it is how parameters get their values."""
-    indicator = cp.transforms.indicator(constraints)
-    indicator.copy = lambda args=None, id_objects=None: _indicator(args or constraints)
-    return indicator
 
 
 def read(expr: cp.Expression, leaves: dict[int, str]) -> Node:
@@ -157,6 +68,9 @@ def _operation(expr: cp.Expression, args: tuple[Node, ...]) -> Node:
     whole = expr.size == 1
     if isinstance(expr, Expectation):
         return Node("E", shape, args, expr.pooled, expr)
+    if isinstance(expr, Indicator):
+        margins = tuple(map(difference, args[1::2], args[::2]))
+        return Node("indicator", shape, margins, expr.alternatives, expr)
     entrywise = kind == "multiply" or (kind == "MulExpression" and first.size == 1)
     if entrywise and first.shape == shape and first.random and first.same(args[1]):
         return Node("power", shape, (first,), 2.0, expr)
@@ -234,6 +148,8 @@ def _power(expr: cp.Expression, base: Node, p: float) -> Node:
         return base
     if p == 2 and base.op == "norm" and base.data == 2:
         return Node("sum_squares", expr.shape, base.args, None, expr)
+    if p > 1 and p % 2 == 1 and base.random and not nonnegative(base):
+        return Node("odd_power", expr.shape, (base,), p, expr)
     return Node("power", expr.shape, base.args if p == 2 and base.op == "abs" else (base,), p, expr)
 
 
@@ -305,6 +221,15 @@ def read_constraint(constraint: cp.Constraint, leaves: dict[int, str]) -> tuple[
     return relation, read(left, leaves), read(right, leaves)
 
 
+def sides(constraint: cp.Constraint) -> list[cp.Expression]:
+    """The lesser and the greater side of an inequality. An equation is two inequalities."""
+    kind, args = type(constraint).__name__, list(constraint.args)
+    if kind not in ("Inequality", "Equality", "NonNeg", "Zero"):
+        raise SpecError(f"{quote(constraint)}: write an event with <=, >=, == or FiniteSet.")
+    left, right = args if len(args) == 2 else (cp.Constant(0), args[0])
+    return [left, right, right, left] if kind in ("Equality", "Zero") else [left, right]
+
+
 def _stretched(expr: cp.Expression) -> bool:
     return _OPS.get(_kind(expr)) == "broadcast" and not expr.is_zero()
 
@@ -317,7 +242,12 @@ def own_shape(node: Node) -> tuple[int, ...]:
 
 def nonnegative(node: Node) -> bool:
     """Whether a node is never negative, by CVXPY's rules of signs."""
-    return node.even or (node.source is not None and node.source.is_nonneg())
+    return node.even or (_has_sign(node) and node.source.is_nonneg())
+
+
+def _has_sign(node: Node) -> bool:
+    """CVXPY takes an odd power to be positive, so its signs are wrong wherever there is one."""
+    return node.source is not None and "odd_power" not in node.uses
 
 
 def degree(node: Node) -> float | None:
@@ -331,7 +261,7 @@ def curvature(node: Node) -> int:
     """1 for a convex function, -1 for a concave one, and 0 for one that is neither."""
     if node.even or node.op == "max":
         return 1
-    if node.op in ("multiply", "matmul", "divide"):
+    if node.op in ("multiply", "matmul", "divide", "odd_power", "indicator"):
         return 0
     return 1 if node.source.is_atom_convex() else -1 if node.source.is_atom_concave() else 0
 
@@ -340,6 +270,8 @@ def monotonicity(node: Node, index: int) -> int:
     """1 if a function grows with that argument, -1 if it falls, and 0 if that is not known."""
     if node.op == "max":
         return 1
+    if "odd_power" in node.uses:
+        return 0
     if not node.even:
         return 1 if node.source.is_incr(index) else -1 if node.source.is_decr(index) else 0
     argument = node.args[index]

@@ -18,6 +18,7 @@ import scipy.sparse as sp
 from advsvm.certify.candidate import DualPoint
 from advsvm.certify.cells import branch_counts, cut_into_cells, kinks_of
 from advsvm.certify.room import find_room
+from advsvm.errors import SpecError
 from advsvm.reformulate.assembly import Assembly
 from advsvm.reformulate.domains import check_domains
 from advsvm.reformulate.exactness import relaxed
@@ -37,6 +38,7 @@ MAX_CELLS = 64  # for each piece; beyond it the support is not cut
 
 class General(Rule):
     forms: ClassVar[tuple[str, ...]] = ("cone", "auto", "lmi")
+    takes_features = True
 
     def refusal(self) -> str | None:
         return None
@@ -92,6 +94,8 @@ class GeneralProgram(Program):
         tight: bool,
         anchors: Array | None,
     ) -> None:
+        if problem.loss.features is not None:
+            raise SpecError("the loss is not a maximum of affine pieces.")
         lift, kinks = choose_lift(problem, lmi, tight), kinks_of(problem) if tight else ()
         kinks = kinks if prod(branch_counts(kinks)) <= MAX_CELLS else ()
         self.problem, self.cells = problem, cut_into_cells(problem, kinks)

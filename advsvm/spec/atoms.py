@@ -1,0 +1,134 @@
+"""Our own CVXPY atoms."""
+
+from collections.abc import Callable
+from typing import NoReturn
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.atoms.affine.affine_atom import AffAtom
+
+from advsvm.errors import SpecError
+
+
+class _Identity(AffAtom):
+    def shape_from_args(self) -> tuple[int, ...]:
+        return self.args[0].shape
+
+    def numeric(self, values: list[np.ndarray]) -> np.ndarray:
+        return values[0]
+
+    def is_incr(self, idx: int) -> bool:
+        return True
+
+    def is_decr(self, idx: int) -> bool:
+        return False
+
+    def _supports_diffengine(self) -> bool:
+        """That back end knows only CVXPY's own atoms. The others call ``graph_implementation``."""
+        return False
+
+
+class Expectation(_Identity):
+    """The atom behind ``E``. It is affine, so CVXPY's operators accept it on either side."""
+
+    def __init__(self, expr: cp.Expression, pooled: bool = False) -> None:
+        self.pooled = pooled
+        super().__init__(expr)
+
+    def get_data(self) -> list:
+        return [self.pooled]
+
+    def name(self) -> str:
+        inner, pooling = self.args[0], ", pooled=True" * self.pooled
+        return f"{'P' if isinstance(inner, Indicator) else 'E'}({inner.name()}{pooling})"
+
+    def graph_implementation(self, *args: object, **kwargs: object) -> NoReturn:
+        raise SpecError(
+            f"{self.name()}: E(...) has a meaning only in an Adversary's constraints. To put a "
+            "worst-case expectation in a CVXPY problem, use sup_expectation."
+        )
+
+
+class Indicator(_Identity):
+    """1 if all the inequalities of some alternative hold, and else 0. It prints as ``text``.
+
+    The arguments are the lesser and the greater side of each inequality in turn. ``alternatives``
+    has a line for each alternative, which marks its inequalities.
+    """
+
+    def __init__(self, sides: list[cp.Expression], alternatives: np.ndarray, text: str) -> None:
+        self.alternatives, self.text = alternatives, text
+        super().__init__(*sides)
+
+    def shape_from_args(self) -> tuple[int, ...]:
+        return ()
+
+    def sign_from_args(self) -> tuple[bool, bool]:
+        return True, False
+
+    def numeric(self, values: list[np.ndarray]) -> np.ndarray:
+        holds = [np.all(left <= right) for left, right in zip(values[::2], values[1::2])]
+        return 1.0 * (holds | ~self.alternatives).all(axis=1).any()
+
+    def copy(self, args: list | None = None, id_objects: object = None) -> "Indicator":
+        return Indicator(args or self.args, self.alternatives, self.text)
+
+    def name(self) -> str:
+        return self.text
+
+    def graph_implementation(self, *args: object, **kwargs: object) -> NoReturn:
+        raise SpecError(
+            f"{self.text} has a meaning only in an Adversary's constraints or a region."
+        )
+
+
+class Risk(_Identity):
+    """The least value of an objective over hidden variables. Reading ``value`` may solve."""
+
+    def __init__(
+        self, expr: cp.Expression, evaluate: Callable[[], float | None], cost: cp.Expression
+    ) -> None:
+        self.evaluate, self.cost = evaluate, cost
+        super().__init__(expr)
+
+    @classmethod
+    def of(
+        cls, objective: cp.Expression, constraints: list, evaluate: Callable[[], float | None]
+    ) -> "Risk":
+        """The user's variables and parameters enter only the first constraint."""
+        return cls(objective + _indicator(constraints), evaluate, constraints[0].expr)
+
+    def get_data(self) -> list:
+        return [self.evaluate, self.cost]
+
+    def is_convex(self) -> bool:
+        # This is also how CVXPY asks whether parameters may stay symbolic, and an indicator
+        # would say yes without looking.
+        return self.cost.is_affine() and super().is_convex()
+
+    def name(self) -> str:
+        return "sup_expectation(...)"
+
+    def graph_implementation(
+        self, arg_objs: list, shape: tuple[int, ...], data: object = None
+    ) -> tuple:
+        return arg_objs[0], []
+
+    def _value_impl(self) -> float | None:
+        return self.evaluate()
+
+    def __reduce__(self) -> NoReturn:
+        raise SpecError(
+            "A sup_expectation cannot be pickled or deep-copied. Store the adversary and the data, "
+            "and call sup_expectation again."
+        )
+
+    def __deepcopy__(self, memo: dict) -> NoReturn:
+        self.__reduce__()
+
+
+def _indicator(constraints: list) -> cp.Expression:
+    """CVXPY's own ``copy`` fails on an indicator, and it is how parameters get their values."""
+    indicator = cp.transforms.indicator(constraints)
+    indicator.copy = lambda args=None, id_objects=None: _indicator(args or constraints)
+    return indicator

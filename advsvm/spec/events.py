@@ -1,0 +1,84 @@
+"""What users type to declare events and unions: ``P``, ``either`` and CVXPY's ``FiniteSet``.
+
+Each becomes an `Indicator`. A union is the constraint that its indicator is one.
+"""
+
+from collections.abc import Sequence
+
+import cvxpy as cp
+import numpy as np
+
+from advsvm.errors import SpecError
+from advsvm.spec.atoms import Expectation, Indicator
+from advsvm.spec.trees import expectations, quote, sides
+
+
+def P(*conditions: cp.Constraint, pooled: bool = False) -> cp.Expression:
+    """The probability that all of the ``conditions`` on ``xbar`` hold, as a CVXPY expression.
+
+    Parameters
+    ----------
+    *conditions : cvxpy.Constraint
+        Comparisons, ``cp.FiniteSet`` or `either`. The event is closed.
+    pooled : bool
+        As in `E`.
+
+    Examples
+    --------
+    >>> import cvxpy as cp
+    >>> print(P(cp.Variable(name="xbar") >= 2) <= 0.05)
+    P(2.0 <= xbar) <= 0.05
+    """
+    every = _checked(conditions, "P")
+    return Expectation(indicator([every], ", ".join(map(quote, every))), bool(pooled))
+
+
+def either(*alternatives: Sequence[cp.Constraint] | cp.Constraint) -> cp.Constraint:
+    """The constraint that all the conditions of at least one of the ``alternatives`` hold.
+
+    It may stand in a spec, as a support, and in a region of `probability` or `P`.
+
+    Examples
+    --------
+    >>> import advsvm as adv
+    >>> print(adv.Adversary(lambda z, x: [either([z >= -3, z <= -1], [z >= 2])]))
+    Adversary(<lambda>)
+      either([-3.0 <= xbar, xbar <= -1.0], [2.0 <= xbar])
+    """
+    lists = [_checked([one], "either") for one in alternatives or [[]]]
+    text = ", ".join(f"[{', '.join(map(quote, one))}]" for one in lists)
+    return indicator(lists, f"either({text})") >= 1
+
+
+def indicator(alternatives: Sequence[Sequence[cp.Constraint]], text: str) -> Indicator:
+    """The function that is 1 where all the constraints of some alternative hold."""
+    each = [[side for c in one for side in sides(as_comparison(c))] for one in alternatives]
+    owner = np.repeat(np.arange(len(each)), [len(one) // 2 for one in each])
+    marks = np.arange(len(each))[:, None] == owner
+    return Indicator([side for one in each for side in one], marks, text)
+
+
+def as_comparison(constraint: cp.Constraint) -> cp.Constraint:
+    """A ``FiniteSet`` gives each entry a choice of values. Other constraints stay as they are."""
+    if not isinstance(constraint, cp.FiniteSet):
+        return constraint
+    expr, values = (cp.vec(arg, order="C") for arg in constraint.args)
+    text = f"FiniteSet({', '.join(map(quote, constraint.args))})"
+    options = [values[k] for k in range(values.size)]
+    entries = [expr[j] for j in range(expr.size)]
+    each = [indicator([[entry == option] for option in options], text) >= 1 for entry in entries]
+    return indicator([each], text) >= 1
+
+
+def _checked(given: Sequence[object], name: str) -> list[cp.Constraint]:
+    """The conditions, which may come in lists."""
+    flat = [c for part in given for c in (part if isinstance(part, list | tuple) else [part])]
+    if not flat or not all(isinstance(c, cp.Constraint) for c in flat):
+        raise SpecError(f"{name}() needs comparisons that involve xbar, such as xbar >= 2.")
+    for c in flat:
+        if any(map(expectations, c.args)):
+            raise SpecError(
+                f"{quote(c)}: {name}() takes conditions on one point, without E or P. For a choice "
+                "between moments, find the worst case under each and take the larger."
+            )
+    return flat
