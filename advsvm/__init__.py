@@ -7,7 +7,7 @@ Every other module is private.
 from importlib import import_module
 from typing import Any
 
-from advsvm.api.evaluate import worst_case
+from advsvm.api.evaluate import best_case, worst_case
 from advsvm.api.evidence import verify
 from advsvm.api.programs import compile
 from advsvm.api.risk import sup_expectation
@@ -21,6 +21,7 @@ from advsvm.errors import (
     UncertifiedWarning,
 )
 from advsvm.spec.adversary import Adversary, E, outer
+from advsvm.spec.events import P, either
 from advsvm.spec.losses import MaxAffine, hinge, multiclass_hinge, probability
 from advsvm.spec.presets import Ball, Box, Covariance, MeanNorm, MeanSquare, Wasserstein
 
@@ -46,7 +47,7 @@ __all__ = [
     "AdvsvmError", "Adversary", "Ball", "Box", "Certificate", "Covariance", "Distribution", "E",
     "EmptyAdversaryError", "MaxAffine", "MeanNorm", "MeanSquare", "SolveError", "SpecError",
     "UncertifiedWarning", "Wasserstein", "compile", "hinge", "multiclass_hinge", "outer",
-    "probability", "sup_expectation", "verify", "worst_case", *_LAZY,
+    "probability", "P", "either", "best_case", "sup_expectation", "verify", "worst_case", *_LAZY,
 ]  # fmt: skip
 
 

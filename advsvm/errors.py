@@ -16,6 +16,10 @@ class EmptyAdversaryError(AdvsvmError):
     """No distribution meets the adversary's constraints."""
 
 
+class TooLarge(SpecError):
+    """A program was refused for its size."""
+
+
 class SolveError(AdvsvmError):
     """The solver gave up."""
 

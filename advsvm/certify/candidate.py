@@ -1,10 +1,13 @@
 """What a solver hands to the checker, in the user's units. None of it is trusted."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
+from advsvm.certify.cells import Cut
 from advsvm.spec.interval import Array
+from advsvm.spec.monomials import Monomials
 from advsvm.spec.nodes import Node
 from advsvm.spec.tracing import Constraint
 
@@ -48,6 +51,46 @@ class Atoms:
         return Atoms(self.points[:, atoms], weights, self.pieces[:, atoms], self.limit.copy())
 
 
+class Face(NamedTuple):
+    """One entry of a condition on the cells.
+
+    Without a constraint, it is an edge of their boxes along the coordinate ``place``: the lower one
+    if the ``sign`` is positive.
+    """
+
+    constraint: Constraint | None
+    place: int
+    sign: int = 1
+
+
+@dataclass(frozen=True)
+class Square:
+    """The multiplier ``bᵀ matrix b`` of a product of ``faces``, for the monomials ``b`` of a basis.
+
+    The matrix is ``(n, cells, k, k)``. For an equation it has one line, and stands for
+    ``matrix @ b``.
+    """
+
+    faces: tuple[Face, ...]
+    basis: Array
+    matrix: Array
+
+
+@dataclass(frozen=True)
+class Lifted:
+    """Polynomials in the move from each cell's ``origin`` ``(n, cells, d)``.
+
+    With the ``squares``, the Lagrangian should be a constant less the sum of squares ``gram``,
+    which is not needed if the monomials are separate. ``step`` is the usual size of a move.
+    """
+
+    monomials: Monomials
+    origin: Array
+    step: Array
+    squares: tuple[Square, ...]
+    gram: Square
+
+
 @dataclass(frozen=True)
 class DualPoint:
     """Multipliers, and what it takes to bound their Lagrangian on each cell.
@@ -67,24 +110,27 @@ class DualPoint:
         its term of the Lagrangian. A quadratic function without slopes is kept as it is.
     conic
         For a function outside the table of conjugates, a dual point of its conic form.
-    kinks
-        The piecewise-linear functions along whose kinks the support is cut into cells.
+    cut
+        Where the support is cut into cells.
     secants
         The price of ``(δ - low) * (high - δ) >= 0``, for each coordinate of each cell's box.
     ridge
         Curvature along each coordinate that is added before squares are completed, and paid for.
     by_kind
         Whether the arrays hold one row for each of the loss's `kinds`, and not for every row.
+    lifted
+        What it takes to bound a Lagrangian that is more than a concave quadratic.
     """
 
     centre: Array
     multipliers: dict[Constraint, Array] = field(default_factory=dict)
     slopes: dict[Node, Array] = field(default_factory=dict)
     conic: dict[Node, Array] = field(default_factory=dict)
-    kinks: tuple[Node, ...] = ()
+    cut: Cut = Cut()
     secants: Array | None = None
     ridge: Array | None = None
     by_kind: bool = False
+    lifted: Lifted | None = None
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ def scale_of(problem: Problem, bounds: Bounds, tol: float) -> float:
     Only numbers that the worst case touches enter. A value that may be exactly zero has no size,
     so there the rounding of the loss itself is allowed too.
     """
-    if problem.loss.probability:
+    if problem.loss.probability or problem.loss.subtracts_probability:
         return 1.0
     shares = problem.shares
     with np.errstate(invalid="ignore"):

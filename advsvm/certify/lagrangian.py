@@ -3,8 +3,8 @@
 One walk goes from the roots of the trees to their leaves, carrying each node's weight in the sum.
 A linear operation passes its weight on to its arguments. A convex function with a negative weight,
 or a concave one with a positive weight, is replaced by the affine bound that its proposed slope
-gives. A quadratic function without a slope is multiplied out, and a function that was cut along
-its kinks is the branch that wins on the cell. Any other term has no bound.
+gives. A product or a power without a slope is multiplied out, and a function that was cut is the
+case that applies on the cell. Any other term has no bound.
 """
 
 from dataclasses import dataclass, field
@@ -14,9 +14,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from advsvm.certify.candidate import DualPoint, known
-from advsvm.certify.cells import Cells, branch_table
+from advsvm.certify.cells import Cells
 from advsvm.certify.conjugates import conic_minorant, in_table, minorant
+from advsvm.certify.expansion import Expansion
 from advsvm.certify.linear import jacobian, pull_back, slope_terms, times_matrix, unbroadcast
+from advsvm.spec.cases import table_of
 from advsvm.spec.epigraphs import conic_arguments
 from advsvm.spec.evaluation import IntervalEvaluator
 from advsvm.spec.interval import Array, Interval, where
@@ -26,7 +28,8 @@ from advsvm.spec.trees import curvature, monotonicity
 
 @dataclass
 class Polynomial:
-    """The sum of the ``constants``, ``slopes·δ``, ``δᵀ matrices δ`` and ``curvatures ‖δ‖²``.
+    """The sum of the ``constants``, ``slopes·δ``, ``δᵀ matrices δ``, ``curvatures ‖δ‖²``, and the
+    polynomials of any degree whose coefficients are ``higher``.
 
     Each has the leading axes ``(n, cells)``. The terms are kept apart, since whether a slope
     cancels to rounding depends on their sizes.
@@ -36,6 +39,7 @@ class Polynomial:
     slopes: list[Interval] = field(default_factory=list)
     matrices: list[Interval] = field(default_factory=list)
     curvatures: list[Interval] = field(default_factory=list)
+    higher: list[Interval] = field(default_factory=list)
 
     def __add__(self, other: "Polynomial") -> "Polynomial":
         return Polynomial(
@@ -50,10 +54,17 @@ def total(terms: list[Interval]) -> Interval:
 
 
 def majorise(
-    weights: dict[Node, Interval], dual: DualPoint, cells: Cells, at_centre: IntervalEvaluator
+    weights: dict[Node, Interval],
+    dual: DualPoint,
+    cells: Cells,
+    at_centre: IntervalEvaluator,
+    expansion: Expansion | None = None,
 ) -> Polynomial:
-    """A polynomial that is at least ``Σ weight·node`` on each cell."""
-    return _Walk(dict(weights), dual, cells, at_centre).polynomial
+    """A polynomial that is at least ``Σ weight·node`` on each cell.
+
+    Without an ``expansion`` about the same centres, it is at most quadratic.
+    """
+    return _Walk(dict(weights), dual, cells, at_centre, expansion).polynomial
 
 
 @dataclass
@@ -62,6 +73,7 @@ class _Walk:
     dual: DualPoint
     cells: Cells
     at_centre: IntervalEvaluator
+    expansion: Expansion | None
 
     @cached_property
     def polynomial(self) -> Polynomial:
@@ -73,20 +85,24 @@ class _Walk:
 
     def _below(self, node: Node) -> tuple[Node, ...]:
         if node in self.cells.winners:
-            return (branch_table(node),)
+            return (table_of(node),)
         return () if node.affine else node.args
 
     def _visit(self, node: Node, weight: Interval) -> None:
+        multiplied_out = node.multiplies and "E" not in node.uses and node not in self.dual.slopes
         if node.affine:
             self._affine(node, weight)
         elif node.linear:
             for arg, share in pull_back(node, weight, self.at_centre, fixed_too=True):
                 self._add(arg, share)
         elif node in self.cells.winners:
-            chosen = where(self.cells.winners[node], weight[..., None], 0.0)
-            self._add(branch_table(node), chosen.reshape(*chosen.shape[:2], -1))
-        elif node.quadratic and "E" not in node.uses and node not in self.dual.slopes:
+            self._by_case(node, weight)
+        elif multiplied_out and node.quadratic:
             self._quadratic(node, weight)
+        elif multiplied_out and self.expansion:
+            coefficients, unknown = self.expansion(node)
+            self._unbounded(unknown & (weight.magnitude != 0))
+            self.result.higher.append((weight[:, :, None] @ coefficients)[:, :, 0])
         elif curvature(node):
             self._conjugate(node, weight)
         else:
@@ -109,6 +125,12 @@ class _Walk:
             self.result.constants.append(weight.dot(value))
         self.result.slopes += slope_terms(node, weight, self.at_centre)
 
+    def _by_case(self, node: Node, weight: Interval) -> None:
+        winners = self.cells.winners[node]
+        self._unbounded(~winners.any(axis=2) & (weight.magnitude != 0))
+        chosen = where(winners, weight[..., None], 0.0)
+        self._add(table_of(node), chosen.reshape(*chosen.shape[:2], -1))
+
     def _conjugate(self, node: Node, weight: Interval) -> None:
         """``weight·f = -t g <= offset - slope·u``, where ``g`` is whichever of ``±f`` is convex."""
         scale = -weight if curvature(node) > 0 else weight
@@ -128,8 +150,8 @@ class _Walk:
         arg = node.args[0]
         slope = -self._shared(node, self.dual.slopes.get(node, np.zeros((1, 1, arg.size))))
         # Any slope is allowed, but the functions within have a bound only for one sign of it.
-        cut = all(f.linear or not f.random or f in self.cells.winners for f in arg.walk())
-        direction = 0 if cut else monotonicity(node, 0) * curvature(node)
+        exact = all(f.linear or not f.random or f in self.cells.winners for f in arg.walk())
+        direction = 0 if exact else monotonicity(node, 0) * curvature(node)
         return np.where(slope * direction < 0, 0, slope) if direction else slope
 
     def _shared(self, node: Node, proposed: Array) -> Array:

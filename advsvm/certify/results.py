@@ -1,4 +1,4 @@
-"""What ``worst_case`` returns."""
+"""What ``worst_case`` and ``best_case`` return."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -135,11 +135,22 @@ class WorstCase(Report):
         return {**vars(self), "_curves": None}  # it holds CVXPY objects, which must not travel
 
     def _report(self) -> tuple[str, dict[str, object]]:
+        return self._summary("Worst case", {"lower bound": self.certificate.lower})
+
+    def _summary(self, title: str, other_side: dict[str, float]) -> tuple[str, dict[str, object]]:
         certificate = self.certificate
         verdict = f"ok, gap {certificate.gap:.1e}" if certificate.ok else "NOT ok"
         fields: dict[str, object] = {"value": self.value, "certificate": verdict}
         if not certificate.ok:
-            fields |= {"lower bound": certificate.lower, "reason": certificate.reason}
+            fields |= {**other_side, "reason": certificate.reason}
         fields |= {"attained": self.attained, "form": self.form}
         rows = len(self.values)
-        return "Worst case" + f", mean of {rows} rows" * (rows > 1), fields
+        return title + f", mean of {rows} rows" * (rows > 1), fields
+
+
+class BestCase(WorstCase):
+    """The smallest expected loss. Its attributes are those of a worst case, with the sides swapped:
+    ``value`` is the lower bound, and the distributions earn the upper one."""
+
+    def _report(self) -> tuple[str, dict[str, object]]:
+        return self._summary("Best case", {"upper bound": self.certificate.upper})

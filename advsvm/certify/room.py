@@ -107,6 +107,9 @@ def find_room(
             for node, start in _starts(problem, cells)
             for limit in _descend(node, start, at_centre)
         ]
+        if cells.boxes:
+            box = Limit(cells.boxes.high[None], -cells.boxes.low[None], SURELY)
+            limits.append(_less(box, at_centre.flat(Node("xbar", problem.shape))))
         room = _combine(limits, problem.n, cells.count, problem.d)
         if polytopes and problem.support and np.isinf(room.up + room.down).any():
             reach = polytope_reach(problem, at_centre, *room.hull)
@@ -122,7 +125,7 @@ def _starts(problem: Problem, cells: Cells) -> Iterator[tuple[Node, Limit]]:
     for condition in cells.conditions:
         yield condition.constraint.slack, _slack_limit(condition.constraint, condition.binds)
     for c in problem.constraints:
-        for node in c.slack.walk() if c.slack.uses & {"power", "log", "entr"} else ():
+        for node in c.slack.walk("indicator") if c.slack.uses & {"power", "log", "entr"} else ():
             if node.random and node.one_sided:
                 zero = np.zeros((1, 1, node.size))
                 yield node.args[0], Limit(zero + np.inf, zero, SURELY)

@@ -6,9 +6,10 @@ then has, by weak duality,
     E loss  <=  E [ loss + Σ multiplier·slack ].
 
 On each cell, the bracket is at most a polynomial in the move ``δ``. If that is a paraboloid, the
-bound is its vertex. Otherwise it is a constant plus what is left over: a slope, and perhaps some
-curvature. A good dual point leaves next to nothing over. Whatever it leaves is charged at the
-proved room for ``δ``, so a poor one gives a poor bound, but never a false one.
+bound is its vertex. Otherwise squares are added to it, until it is a constant plus what is left
+over: a slope, and perhaps some curvature. A good dual point leaves next to nothing over. Whatever
+it leaves is charged at the proved room for ``δ``, so a poor one gives a poor bound, but never a
+false one.
 """
 
 from dataclasses import dataclass, replace
@@ -20,7 +21,9 @@ from advsvm.certify.candidate import DualPoint, known
 from advsvm.certify.cells import Cells, cut_into_cells
 from advsvm.certify.charges import Leftover, charged
 from advsvm.certify.dual_cones import semidefinite
+from advsvm.certify.expansion import Expansion
 from advsvm.certify.lagrangian import Polynomial, majorise, total
+from advsvm.certify.positivity import Faces, without_higher_terms
 from advsvm.certify.quadratic import as_matrices, complete_squares, diagonal_bound, secants, vertex
 from advsvm.certify.room import Room, find_room
 from advsvm.spec.interval import EPS, Array, Interval, where
@@ -43,16 +46,24 @@ class Upper:
 
 def upper_bound(problem: Problem, dual: DualPoint) -> Upper:
     with np.errstate(all="ignore"):
-        cells = cut_into_cells(problem, dual.kinks)
-        pieces = problem.loss.scores(dual.centre[:, None])[:, 0, cells.piece]
+        cells = cut_into_cells(problem, dual.cut)
+        pieces = _pieces_at_origins(problem, cells, dual)
         kind = np.arange(problem.n)
         if dual.by_kind:
             first, kind = problem.loss.kinds(problem.n)
-            if not _rows_are_alike(problem, cells, dual.centre):
+            plain = not (dual.lifted or problem.loss.features)
+            if not (plain and _rows_are_alike(problem, cells, dual.centre)):
                 return Upper(np.full(problem.n, np.inf), np.zeros(problem.n))
             problem, dual = problem.take(first), replace(dual, centre=dual.centre[first])
         value, rounding = _bound(problem, cells, dual, pieces, kind)
         return Upper(np.where(np.isnan(value), np.inf, value), rounding)
+
+
+def _pieces_at_origins(problem: Problem, cells: Cells, dual: DualPoint) -> Interval:
+    """The affine part of each cell's piece, at the point from which its moves are measured."""
+    if dual.lifted:
+        return problem.loss.scores(dual.lifted.origin)[:, np.arange(cells.count), cells.piece]
+    return problem.loss.scores(dual.centre[:, None])[:, 0, cells.piece]
 
 
 def _bound(
@@ -60,21 +71,28 @@ def _bound(
 ) -> tuple[Array, Array]:
     """The two fields of `Upper`. ``kind`` gives each row's place in ``dual``."""
     at_centre = problem.enclose(dual.centre[:, None])
-    # The regions of a probability belong to the loss, and the rest to the adversary.
-    regions = majorise(_condition_weights(cells.regions, dual), dual, cells, at_centre)
+    at_origin = problem.enclose(dual.lifted.origin) if dual.lifted else at_centre
+    expansion = dual.lifted and Expansion(dual.lifted.monomials, cells, at_origin)
+    # The features, and the regions of a probability, belong to the loss.
+    weights = _feature_weights(problem, cells) | _condition_weights(cells.regions, dual)
+    own = majorise(weights, dual, cells, at_origin, expansion)
     weights = _moment_weights(problem, dual) | _condition_weights(cells.support, dual)
-    adversary = majorise(weights, dual, cells, at_centre)
+    adversary = majorise(weights, dual, cells, at_origin, expansion)
     zero = Interval(np.zeros((problem.n, cells.count)))
 
-    lagrangian = Polynomial(slopes=problem.loss.slope_terms(cells.piece)) + regions + adversary
-    complete = dual.ridge is None and dual.secants is None
+    lagrangian = Polynomial(slopes=problem.loss.slope_terms(cells.piece)) + own + adversary
+    complete = dual.ridge is None and dual.secants is None and dual.lifted is None
     if complete and (rise := vertex(lagrangian)) is not None:
         tops = _or_infinite(pieces + total([zero, rise, *lagrangian.constants])[kind]).high
         return tops.max(axis=1), _of_cell(pieces.radii, tops.argmax(axis=1))
 
-    loss = Polynomial(slopes=[problem.loss.slopes()[:, cells.piece]]) + regions
+    loss = Polynomial(slopes=[problem.loss.slopes()[:, cells.piece]]) + own
     room = find_room(problem, cells, at_centre, polytopes=True)
-    lagrangian = _without_concave_part(loss + adversary, dual, room)
+    if dual.lifted and expansion:
+        faces = Faces(expansion, cells, room, dual.centre, dual.lifted.origin)
+        lagrangian = without_higher_terms(loss + adversary, dual.lifted, faces)
+    else:
+        lagrangian = _without_concave_part(loss + adversary, dual, room)
     heights = _or_infinite(pieces + total([zero, *lagrangian.constants])[kind])
     value, highest = charged(heights, _leftover(lagrangian, loss, room, kind), problem.pooled)
     spread = np.where(np.isfinite(room.spread), room.spread, 0)[:, None]
@@ -146,6 +164,11 @@ def _leftover(lagrangian: Polynomial, loss: Polynomial, room: Room, kind: Array)
         room.empty,
         kind,
     )
+
+
+def _feature_weights(problem: Problem, cells: Cells) -> dict[Node, Interval]:
+    loss = problem.loss
+    return {loss.features: loss.C[:, cells.piece]} if loss.features else {}
 
 
 def _moment_weights(problem: Problem, dual: DualPoint) -> dict[Node, Interval]:

@@ -7,7 +7,7 @@ perspective transform. A constraint on a row adds up the forms of its cells.
 import numpy as np
 import scipy.sparse as sp
 
-from advsvm.reformulate.forms import row_of
+from advsvm.reformulate.forms import Form, row_of
 from advsvm.reformulate.space import Level, Space
 from advsvm.spec.cones import Cone, merge
 from advsvm.spec.conic import ConicSet
@@ -31,8 +31,11 @@ class Assembly:
         Which of the space's rows ``(n, height)`` on a row's moments are zero whatever it does.
     """
 
-    def __init__(self, space: Space, occupied: Array, total_mass: int) -> None:
-        """Only ``occupied`` ``(n, cells)`` get an atom. Row ``total_mass`` gains a constant 1."""
+    def __init__(self, space: Space, occupied: Array, total_mass: int, cost: Form | None) -> None:
+        """Only ``occupied`` ``(n, cells)`` get an atom. Row ``total_mass`` gains a constant 1.
+
+        The columns of the ``cost`` are kept, even if nothing constrains them.
+        """
         n, B, height, width = space.n, space.cells, space.height, space.width
         line, r, c, v = _coefficients(space)
         level = np.concatenate([np.full(g.binds.shape[1], g.level) for g in space.groups])
@@ -55,6 +58,9 @@ class Assembly:
 
         used = np.zeros((n, B, width), bool)
         used.ravel()[column] = True
+        if cost is not None:
+            earning = row_of(cost) // (cost.shape[0] // space.lines), cost.indices
+            used.reshape(n * B, -1)[earning] |= exists[earning]
         used[..., : space.d + 1] = exists.reshape(n, B, -1)[..., : space.d + 1]
         self.rows = _numbered(needed)
         self.columns, self.perturbations = (

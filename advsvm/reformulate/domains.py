@@ -2,6 +2,7 @@
 
 from advsvm.spec.domains import imposed
 from advsvm.spec.interval import Array
+from advsvm.spec.nodes import constant
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Constraint
 from advsvm.spec.trees import nonnegative
@@ -10,7 +11,8 @@ from advsvm.spec.trees import nonnegative
 def check_domains(problem: Problem, centre: Array) -> None:
     regions = [region.constraint for region in problem.loss.regions]
     at = problem.on(centre[:, None])
-    for c in (*problem.constraints, *regions):
+    loss = [Constraint("<=", constant(0.0), problem.loss.features)] if problem.loss.features else []
+    for c in (*problem.constraints, *regions, *loss):
         for node in c.slack.walk():
             if not (node.random and node.one_sided) or nonnegative(node.args[0]):
                 continue

@@ -7,8 +7,10 @@ import numpy as np
 
 from advsvm.certify.cells import Cells
 from advsvm.certify.room import Room
-from advsvm.reformulate.lift import quadratic_moments
+from advsvm.reformulate.curvature import uses_in_moment
+from advsvm.reformulate.localisers import Localisers
 from advsvm.reformulate.lowering import Lowering
+from advsvm.reformulate.relaxation import tied_coordinates
 from advsvm.spec.derivatives import dependence
 from advsvm.spec.interval import Interval
 from advsvm.spec.tracing import Constraint
@@ -17,14 +19,51 @@ from advsvm.spec.trees import curvature
 _WIDE = 1e3  # steps, at which a spread has met the kinks of any moment that sets the scale
 
 
-def relaxed(space: Lowering, cells: Cells, room: Room) -> list[Constraint]:
-    """The constraints that were relaxed without proof that nothing is lost."""
+HIGHER_MOMENTS = "the moments of several coordinates to their moment matrices"
+
+
+def relaxed(space: Lowering, cells: Cells, room: Room) -> list[str]:
+    """What was relaxed without proof that nothing is lost."""
+    if space.localisers:
+        return _relaxed_by_localising(space, space.localisers)
+    return [str(c) for c in _relaxed_constraints(space, cells, room)]
+
+
+def _relaxed_by_localising(space: Lowering, localisers: Localisers) -> list[str]:
+    """The matrices are those of a measure on an interval, and so on a box if nothing is mixed.
+
+    So they are for quadratics under one condition, by the S-lemma, and for quartics on the whole
+    plane, by Hilbert's theorem.
+    """
+    if space.bounded:
+        return ["the functions that are no polynomials to their values at a mean"]
+    monomials, cells = localisers.monomials, localisers.cells
+    if monomials.separate:
+        tied = tied_coordinates(cells, space.at, space.d)
+        curved = sum(
+            bool(b.faces) and len(b.faces) == 1 and bool(b.faces[0].constraint)
+            for b in localisers.blocks
+        )
+        exact = not monomials.is_lifted[tied].any() and curved <= 1
+    else:
+        faces = np.zeros(cells.count, int)
+        for one in cells.polynomial_conditions:
+            coefficients, unknown = localisers.faces.expansion(one.constraint.slack)
+            moves = coefficients.mid[..., 1:].any(axis=(0, 3)) | unknown.any(axis=0)
+            faces += (one.binds & moves).sum(axis=1)
+        plane = len(monomials.lifted) == 2 and monomials.degree == 4 and not faces.any()
+        exact = plane or (monomials.degree == 2 and faces.max() <= 1)
+    return [] if exact else [HIGHER_MOMENTS]
+
+
+def _relaxed_constraints(space: Lowering, cells: Cells, room: Room) -> list[Constraint]:
     problem = space.problem
     doubtful = [c for c in problem.moments if not _keeps_under_jensen(space, c)]
     if not doubtful or any(not c.linear and c.relation == "==" for c in doubtful):
         return doubtful
     whole_space = np.isinf(room.low).any(axis=1).all() and np.isinf(room.high).any(axis=1).all()
-    free = not problem.support and whole_space and space.scaling.step.all()
+    free = not (problem.support or space.relaxation.needed or space.features is not None)
+    free = free and whole_space and space.scaling.step.all()
     curved = [c for c in problem.moments if c.curved]
     if free and len(curved) == 1 and _met_by_spreading(space, curved[0]):
         return []
@@ -34,26 +73,18 @@ def relaxed(space: Lowering, cells: Cells, room: Room) -> list[Constraint]:
     if not space.lift or (free and not cells.winners):
         return []
     separable = space.d == 1 or not space.lift.full
-    implied = {c.squared for c in problem.support}
-    faces = [c.constraint for c in cells.conditions if c.constraint not in implied]
-    return [] if separable and all(_is_box(space, c) for c in faces) else doubtful
+    return [] if separable and not len(tied_coordinates(cells, space.at, space.d)) else doubtful
 
 
 def _keeps_under_jensen(space: Lowering, c: Constraint) -> bool:
     """Whether moving a cell's mass to its mean keeps the constraint true."""
     if c.slack.affine or c.relation == "==":
         return c.slack.affine
-    squares = quadratic_moments(c, space.at)
+    squares = [use for use in uses_in_moment(c, space.at) if use.moment and use.node.quadratic]
     return all(
         signs <= {-1} and (node.outer_factor is not None if c.semidefinite else curvature(node) > 0)
-        for node, signs in squares
+        for node, signs, _ in squares
     )
-
-
-def _is_box(space: Lowering, c: Constraint) -> bool:
-    cube = c.left.op == "norm" and c.left.data == np.inf and not c.right.random
-    coordinates = dependence(c.left.args[0] if cube else c.slack, space.at, space.d)
-    return bool((np.diff(coordinates.indptr) <= 1).all())
 
 
 def _met_by_spreading(space: Lowering, c: Constraint) -> bool:

@@ -1,5 +1,6 @@
 """A problem's constraints as cones: on one atom, on a row's moments, and on the pooled moments."""
 
+from collections.abc import Mapping
 from typing import NoReturn
 
 import numpy as np
@@ -7,8 +8,12 @@ import scipy.sparse as sp
 
 from advsvm.certify.cells import Cells
 from advsvm.certify.conjugates import in_table
+from advsvm.certify.expansion import Expansion
+from advsvm.certify.positivity import Faces
 from advsvm.certify.room import Room
 from advsvm.errors import SpecError
+from advsvm.reformulate.curvature import bounds_a_ball
+from advsvm.reformulate.equations import orthonormal
 from advsvm.reformulate.forms import (
     Form,
     constant,
@@ -20,21 +25,30 @@ from advsvm.reformulate.forms import (
     total,
 )
 from advsvm.reformulate.functions import Epigraphs
-from advsvm.reformulate.lift import Lift, LiftKind, is_diagonal
+from advsvm.reformulate.lift import Lift
+from advsvm.reformulate.localisers import Localisers
 from advsvm.reformulate.means import states_mean
+from advsvm.reformulate.relaxation import Relaxation, degrees_on, is_diagonal
 from advsvm.reformulate.scaling import Scaling
 from advsvm.reformulate.space import Layout, Level, Space
+from advsvm.spec.cases import table_of
 from advsvm.spec.cones import unpack
 from advsvm.spec.interval import Array, Interval
 from advsvm.spec.nodes import Node, linear_maps
 from advsvm.spec.problem import Problem
-from advsvm.spec.tracing import Constraint
+from advsvm.spec.tracing import Condition, Constraint
 from advsvm.spec.trees import curvature, monotonicity
 
 _NOT_CONVEX = (
-    "this is not convex by CVXPY's rules. Bound a convex function from above or a concave one "
-    "from below; only quadratic moments may go either way. Write a variance about the known mean, "
-    "as in E(square(xbar - x)), and square both sides to remove a root."
+    "this is not convex by CVXPY's rules, nor a piecewise polynomial of xbar. Bound a convex "
+    "function from above or a concave one from below. Write a variance about the known mean, as in "
+    "E(square(xbar - x)), square both sides to remove a root, and put tangents or chords in the "
+    "place of any other function."
+)
+_LOSS_NOT_CONCAVE = (
+    "The loss has a term that is neither concave nor a piecewise polynomial of xbar. Put the "
+    "maximum of some tangents in its place, which gives a lower bound, or of chords on a bounded "
+    "support, which gives an upper one."
 )
 
 
@@ -49,8 +63,12 @@ class Lowering(Space):
     rows, slack_bends, entry_bends
         For each constraint: its rows, its curvatures, and which way each entry of its slack mostly
         bends.
+    leading
+        Under a localised lift, the size ``(n, 1, size)`` of each moment's terms of highest degree.
     bounded
         The functions inside ``E`` that are only bounded, by a column of their own.
+    features, localisers
+        The form of the loss's features, and the matrices of a localised lift.
     """
 
     def __init__(
@@ -58,12 +76,15 @@ class Lowering(Space):
         problem: Problem,
         scaling: Scaling,
         layout: Layout,
-        cells: Cells,
+        relaxation: Relaxation,
         room: Room,
-        lift: LiftKind,
         lmi: bool,
+        ignored: Mapping[Constraint, Array],
     ) -> None:
+        """The ``ignored`` entries ``(n, 1, size)`` of some moments are left out."""
         super().__init__(problem, layout)
+        cells, monomials = relaxation.cells, relaxation.monomials
+        self.relaxation, self._ignored, self._degree = relaxation, ignored, degrees_on(cells)
         self.scaling, self.winners, self.epigraphs = scaling, cells.winners, Epigraphs(self, lmi)
         self.multipliers: dict[Constraint, Array] = {}
         self.slopes: dict[Node, Array] = {}
@@ -72,6 +93,7 @@ class Lowering(Space):
         self.rows: dict[Constraint, Array] = {}
         self.slack_bends: dict[Constraint, set[int]] = {}
         self.entry_bends: dict[Constraint, Array] = {}
+        self.leading: dict[Constraint, Array] = {}
         self.bounded: list[Node] = []
         self._forms: dict[Node, Form] = {}
         self._within: list[Node] = []
@@ -79,43 +101,72 @@ class Lowering(Space):
 
         mass = constant(np.ones(self.lines))
         self.require(mass, "nonneg")
-        self.lift = Lift(self, lift == "full") if lift else None
+        self.lift = Lift(self, monomials) if monomials else None
+        self._expansion: Expansion | None = None
+        if monomials and relaxation.localised:
+            self._expansion = Expansion(monomials, cells, problem.enclose(layout.centre))
         self.level = Level.ROW
         self.total_mass = self.require(-mass, "zero")[0]
         self._mean_perturbation, self.mean_slopes = self.perturbed(constant(0 * layout.centre))
+        self._equations: list[Form] = []
         for c in problem.moments:
             self._impose(c, np.ones((cells.count, 1), bool))
-        squares = {c.squared for c in problem.support}
-        for condition in cells.conditions:
-            if condition.constraint not in squares:
-                self._impose(condition.constraint, condition.binds)
+        if self._equations:
+            self.level = Level.ROW
+            self.require(orthonormal(self, self.stack(self._equations)), "zero")
+        for condition in self._to_impose(cells):
+            self._impose(condition.constraint, condition.binds)
         self.level, self.binds = Level.ATOM, np.ones((cells.count, 1), bool)
-        if self.lift:
+        self.features = problem.loss.features and self._features(problem.loss.features)
+        self.localisers: Localisers | None = None
+        if self._expansion:
+            faces = Faces(self._expansion, cells, room, scaling.centre, layout.centre)
+            cost = [] if self.features is None else [self.features]
+            self.localisers = Localisers(self, cells, faces, cost)
+        elif self.lift:
             self._cut_lift(self.lift, room)
             self.lift.close()
+
+    def _to_impose(self, cells: Cells) -> list[Condition]:
+        """A ball is a cone, unless there is a lift for its squared length."""
+        if self._expansion:
+            return cells.polynomial_conditions
+        squares = {one.constraint.squared for one in cells.conditions}
+        return [one for one in cells.conditions if one.constraint not in squares]
+
+    def _features(self, node: Node) -> Form:
+        """A feature that is only bounded must be bounded on the side that the loss rewards."""
+        self._within = [node]
+        try:
+            form = self.form(node)
+        except SpecError as error:
+            raise SpecError(_LOSS_NOT_CONCAVE if str(error) == _NOT_CONVEX else error) from None
+        loss, bends = self.problem.loss, np.sign(form.data) * self.bends[form.indices]
+        weights = loss.C.mid.reshape(-1, node.size)[:, row_of(form) % node.size]
+        if bends.any() if loss.symbolic else (weights * bends > 0).any():
+            raise SpecError(_LOSS_NOT_CONCAVE)
+        return form
 
     def _impose(self, c: Constraint, binds: Array) -> None:
         """Add a constraint, with each entry at unit size."""
         self.level = Level.POOL if c.pooled else Level.ROW if c.moments else Level.ATOM
         self.binds = np.any(binds, axis=1, keepdims=True)
-        try:
-            slack = self.form(c.slack)
-            bends = self.slack_bends[c] = self.curvatures(slack)
-            one_way = c.linear or (not c.curved and len(bends) == 1)
-            relaxable = c.relation == "==" and bool(c.moments) and one_way
-            allowed = set() if c.semidefinite or c.relation == "==" else {-1}
-            if c.written is not None and not relaxable and bends - allowed:
-                self._refuse()
-        except SpecError as error:
-            raise c.error(error) from None
+        slack = self._checked_slack(c)
         signs = np.sign(slack.data) * self.bends[slack.indices]
         self.entry_bends[c] = np.sign(
             np.bincount(row_of(slack) % c.slack.size, signs, c.slack.size)
         )
+        if self._expansion and c.curved:
+            self.leading[c] = self._leading(slack)
+        if c in self._ignored:
+            slack = scaled(slack, np.repeat(~self._ignored[c], self.cells, axis=1))
         if c.moments and not states_mean(c):
             slack = self._without_means(slack)
         slack, self.multipliers[c] = self.perturbed(self._without_rounding(c, slack))
         size = self.sizes(slack)
+        if self._expansion and self.level == Level.ROW and c.relation == "==":
+            self._equations.append(slack)
+            return
         if not c.semidefinite:
             kind = "zero" if c.relation == "==" else "nonneg"
             self.rows[c] = self.require(scaled(slack, 1 / positive(size)), kind, binds)
@@ -126,6 +177,29 @@ class Lowering(Space):
         idle = np.eye(order) * ~size.reshape(-1, order, order).any(axis=2, keepdims=True)
         slack = total([scaled(slack, 1 / (root[:, :, None] * root[:, None])), constant(idle)])
         self.rows[c] = self.require(self.each(unpack(order).T, slack), "psd")
+
+    def _leading(self, slack: Form) -> Array:
+        assert self.lift
+        lifted = self.lift.monomials.count()
+        degrees = np.append(self.lift.monomials.degrees, 0)[np.minimum(slack.indices, lifted)]
+        top = np.zeros(slack.shape[0], int)
+        np.maximum.at(top, row_of(slack), degrees)
+        sizes = self.sizes(only(slack, degrees == top[row_of(slack)]))
+        return sizes.reshape(self.n, self.cells, -1)[:, :1]
+
+    def _checked_slack(self, c: Constraint) -> Form:
+        """Refuse a constraint that still bends the wrong way, unless it can be relaxed."""
+        try:
+            slack = self.form(c.slack)
+            bends = self.slack_bends[c] = self.curvatures(slack)
+            one_way = c.linear or (not c.curved and len(bends) == 1)
+            relaxable = c.relation == "==" and bool(c.moments) and one_way
+            allowed = set() if c.semidefinite or c.relation == "==" else {-1}
+            if c.written is not None and not relaxable and bends - allowed:
+                self._refuse()
+        except SpecError as error:
+            raise c.error(error) from None
+        return slack
 
     def _without_means(self, slack: Form) -> Form:
         """Leave out the multiples of ``E δ`` that are zero. They can dwarf the rest of a moment."""
@@ -165,7 +239,7 @@ class Lowering(Space):
             self.require(
                 scaled(secants, boxed.ravel() / positive(self.sizes(secants)).ravel()), "nonneg"
             )
-        for ball in filter(None, (c.squared for c in self.problem.support)):
+        for ball in filter(None, (c.squared for c in self.problem.support if bounds_a_ball(c))):
             if lift.full or is_diagonal(ball.left, self.at, self.d):
                 arg = self.form(ball.left.args[0])
                 self._forms[ball.left] = lift.product(ball.left, arg, arg)
@@ -181,23 +255,39 @@ class Lowering(Space):
             return self._expectation(node)
         if not node.random or node.linear:
             return super().form(node)
-        if self.lift and node.quadratic and [outer.op for outer in self._within] == ["E"]:
-            return self.lift.product(node, self.form(node.args[0]), self.form(node.args[-1]))
+        if node in self.winners:
+            return self._by_case(node)
+        if self.lift and self._lifts(node):
+            if node.quadratic or self._expansion is None:
+                return self.lift.product(node, self.form(node.args[0]), self.form(node.args[-1]))
+            return self.lift.polynomial(self._expansion(node).coefficients.mid)
         if not curvature(node):
             self._refuse()
         args = self._arguments(node)
-        if node in self.winners and node.branches:
-            chosen = np.flatnonzero(
-                np.broadcast_to(self.winners[node], (self.n, *self.winners[node].shape))
-            )
-            return self.form(node.branches)[chosen]
-        if any(outer.op == "E" for outer in self._within):
+        if any(outer.op == "E" or outer is self.problem.loss.features for outer in self._within):
             self.bounded.append(node)
         if not in_table(node):
             value, self.conic[node] = self.epigraphs.of_unknown(node, args)
             return value
         arg, self.slopes[node] = self.perturbed(args[0])
         return self.epigraphs.of(node, arg)
+
+    def _lifts(self, node: Node) -> bool:
+        if self._expansion:
+            return node.multiplies and "E" not in node.uses and self._degree(node) is not None
+        return node.quadratic and [outer.op for outer in self._within] == ["E"]
+
+    def _by_case(self, node: Node) -> Form:
+        """The case that applies on each line. Which one that is must be a convex matter."""
+        winners, table = self.winners[node], table_of(node)
+        self._within.append(node)
+        form = self.form(table)
+        self._within.pop()
+        if node in self.relaxation.needed and self.curvatures(form):
+            self._refuse()
+        case = np.tile(winners.argmax(axis=2).ravel(), self.n)
+        chosen = form[np.arange(len(case)) * table.shape[1] + case]
+        return scaled(chosen, np.tile(winners.any(axis=2).ravel(), self.n))
 
     def _expectation(self, node: Node) -> Form:
         level, self.level = self.level, Level.ATOM

@@ -9,15 +9,30 @@ import numpy as np
 import scipy.sparse as sp
 
 from advsvm.certify.candidate import Candidate, DualPoint
+from advsvm.certify.cells import Cells
 from advsvm.reformulate.scaling import Scaling
+from advsvm.reformulate.space import Layout
 from advsvm.spec.conic import ConicSet
 from advsvm.spec.interval import Array
+from advsvm.spec.monomials import Monomials
 from advsvm.spec.problem import Problem
 from advsvm.spec.structure import Term, family
-from advsvm.spec.tracing import Constraint
 
 NUMBERS_AT_ONCE = 2**19
 """In one array of a batch of rows. More leave the cache, and fewer leave the time to Python."""
+
+
+@dataclass(frozen=True)
+class Higher:
+    """Each cell's mass times the means ``(n, cells, ·)`` of its monomials, in its own units.
+
+    Only those that are ``known`` were constrained.
+    """
+
+    monomials: Monomials
+    values: Array
+    known: Array
+    layout: Layout
 
 
 @dataclass(frozen=True)
@@ -35,6 +50,8 @@ class Moments:
         of that move.
     low, high
         The box of its cell, as moves from the centre.
+    cells, higher
+        The cells themselves if the program has them, and the moments of a localised lift.
     """
 
     mass: Array
@@ -43,6 +60,8 @@ class Moments:
     second: Array | None = None
     low: Array | float = -np.inf
     high: Array | float = np.inf
+    cells: Cells | None = None
+    higher: Higher | None = None
 
 
 class Program(ABC):
@@ -60,8 +79,8 @@ class Program(ABC):
         """The steps that led here."""
 
     @property
-    def relaxed(self) -> list[Constraint]:
-        """The constraints that those steps loosened."""
+    def relaxed(self) -> list[str]:
+        """What those steps loosened."""
         return []
 
     @abstractmethod

@@ -14,6 +14,7 @@ from advsvm.reformulate.means import StatedMeans, stated_means
 from advsvm.reformulate.reach import reach
 from advsvm.spec.interval import Array
 from advsvm.spec.problem import Problem
+from advsvm.spec.tracing import Constraint
 
 CRAMPED = 64
 """A move that is this many times shorter than the room for it only shows that a face is near."""
@@ -49,7 +50,7 @@ def choose_scaling(problem: Problem, roomy: bool = False) -> Scaling:
     means = stated_means(problem)
     centre = np.where(means.fixed, means.value, problem.X)
     room = room_about(problem, centre)
-    curved = [c for c in problem.moments if c.curved]
+    curved = _measures_of_spread(problem)
     if means.fixed.all():
         spread = reach(problem, centre, curved, (1, -1))
     else:
@@ -63,12 +64,18 @@ def choose_scaling(problem: Problem, roomy: bool = False) -> Scaling:
     return Scaling(centre, power_of_two(steps), means)
 
 
+def _measures_of_spread(problem: Problem) -> list[Constraint]:
+    """The curved moments. A probability only tells where its edge is, so it is a last resort."""
+    curved = [c for c in problem.moments if c.curved]
+    return [c for c in curved if "indicator" not in c.slack.uses] or curved
+
+
 def _free_centre(problem: Problem, x: Array, room: Room, free: Array) -> tuple[Array, Array]:
     """The nearest point to ``x`` that may be a mean, or if that is cramped the middle of all such.
 
     Also returns the spread that the moments allow there.
     """
-    curved = [c for c in problem.moments if c.curved]
+    curved = _measures_of_spread(problem)
 
     def allowed(move: Array) -> Array:
         move = np.clip(move, room.low.min(axis=1), room.high.max(axis=1))
@@ -126,15 +133,20 @@ def _support_step(
 def _wanted(problem: Problem, centre: Array, fixed: Array) -> Array:
     """How far a coordinate can move to raise the loss, or both ways if its mean is fixed."""
     walls = [c for c in problem.constraints if c.relation != "==" or (c.moments and c.curved)]
+    walls = [c for c in walls if "indicator" not in c.slack.uses]
     up, down = (reach(problem, centre, walls, (sign,)) for sign in (1, -1))
     nearer, further = np.minimum(up, down), np.maximum(up, down)
-    if problem.loss.symbolic:  # either way may raise it, and the rows' spread is a fair guess
+    if (
+        problem.loss.symbolic or problem.loss.features
+    ):  # either way may raise it, and the rows' spread is a fair guess
         free = np.where(np.isfinite(further), further, np.maximum(nearer, problem.X.std(axis=0)))
         return np.where(fixed, nearer, free)
     slopes = problem.loss.slopes().mid
     rising, falling = (slopes > 0).any(axis=1), (slopes < 0).any(axis=1)
     wanted = np.maximum(np.where(rising, up, 0), np.where(falling, down, 0))
-    return np.where(fixed & problem.loss.convex, nearer, np.where(wanted > 0, wanted, np.inf))
+    return np.where(
+        fixed & (not problem.loss.probability), nearer, np.where(wanted > 0, wanted, np.inf)
+    )
 
 
 def _to_next_piece(problem: Problem, centre: Array, known: Array) -> Array:
@@ -143,7 +155,7 @@ def _to_next_piece(problem: Problem, centre: Array, known: Array) -> Array:
     if loss.probability:
         edges = [region.constraint for region in loss.regions]
         return np.minimum(*(reach(problem, centre, edges, (sign,)) for sign in (1, -1)))
-    if loss.symbolic:
+    if loss.symbolic or loss.features:
         return np.full(centre.shape, np.inf)
     slopes, scores = loss.slopes().mid, loss.heights(centre)
     gaps = scores.max(axis=1, keepdims=True) - scores

@@ -1,13 +1,11 @@
 """Refuse a program that is too large, before any of it is built."""
 
-from advsvm.errors import SpecError
+from advsvm.errors import TooLarge
 
 MAX_VARIABLES = 20_000_000
 MAX_LMI_ENTRIES = 1_000_000_000  # a solver keeps a dense matrix of (order² / 2)² for each LMI
-
-
-class TooLarge(SpecError):
-    """A program was refused for its size."""
+MAX_DEGREE = 16  # even central moments have lost most of their digits by then
+MAX_MOMENT_MATRIX = 130  # its order; a solver then takes about a minute for each cell
 
 
 def check_size(atoms: int, d: int, lmi: bool) -> None:
@@ -27,3 +25,12 @@ def check_size(atoms: int, d: int, lmi: bool) -> None:
         'the still smaller "reduced" and "direct" where the adversary has them. Otherwise, use '
         "fewer rows or coordinates."
     )
+
+
+def check_moments(order: int, coordinates: int, degree: int) -> None:
+    if order > MAX_MOMENT_MATRIX:
+        raise TooLarge(
+            f"Polynomials of degree {degree} that tie {coordinates} coordinates together need a "
+            f"moment matrix of order {order:,}, and the limit is {MAX_MOMENT_MATRIX}. Use fewer "
+            "coordinates or a lower degree, or powers of one coordinate at a time."
+        )

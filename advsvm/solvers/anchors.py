@@ -22,7 +22,8 @@ def anchors(problem: Problem, scaling: Scaling) -> Array:
         room_about(problem, scaling.centre),
     )
     slopes = problem.loss.slopes().mid - problem.loss.slope_of(scores.argmax(axis=1))[:, None]
-    space = np.where(slopes > 0, room.high, -room.low)
+    low, high = room.hull
+    space = np.where(slopes > 0, high, -low)
     direction = (
         slopes * scaling.step[:, None] * np.minimum(scaling.step[:, None], space).clip(min=0)
     )

@@ -7,9 +7,11 @@ import numpy as np
 
 from advsvm.certify.budget import LIMIT_COST, NEGLIGIBLE_ATOM
 from advsvm.certify.candidate import Atoms
-from advsvm.reformulate.rule import Moments
+from advsvm.reformulate.rule import Higher, Moments
 from advsvm.reformulate.scaling import Scaling, room_about
 from advsvm.solvers.anchors import anchors
+from advsvm.solvers.inside import into_cells
+from advsvm.solvers.quadrature import Quadrature
 from advsvm.solvers.repair import Balance, repair
 from advsvm.solvers.spread import spread_each, spread_one, top_up
 from advsvm.spec.interval import EPS, Array
@@ -45,6 +47,9 @@ class Recovery:
 
     def _drafts(self) -> Iterator[Atoms | None]:
         problem, scaling, moments = self.problem, self.scaling, self.moments
+        if moments.higher:
+            yield from self._by_quadrature(moments.higher)
+            return
         # A little more mass brings a light atom back inside a cone that it was left just outside.
         for cushion in (0.0, LIMIT_COST * self.tol):
             plain = self._one_for_each_cell(cushion)
@@ -58,6 +63,15 @@ class Recovery:
                 yield spread_each(scaling, spreading, moments, self.tol)
             yield top_up(problem, scaling, host)
 
+    def _by_quadrature(self, higher: Higher) -> Iterator[Atoms]:
+        plain = self._one_for_each_cell(0.0)
+        if higher.monomials.degree == 2:  # a cell then often holds a single atom
+            yield plain
+        noise = np.broadcast_to(NEGLIGIBLE_ATOM * self.tol * self.usual_mass, plain.weights.shape)
+        yield from Quadrature(
+            self.problem, self.scaling, self.moments, higher, plain.points, noise, self.tol
+        ).drafts()
+
     def _holds_variance(self, second: Array) -> Array:
         """The cells to which a lift gave a second moment that is more than noise."""
         squares = second if second.ndim == 3 else np.diagonal(second, axis1=2, axis2=3)
@@ -66,7 +80,7 @@ class Recovery:
 
     def _gaps(self) -> Array:
         """How far each cell's piece is below the best, at the centre."""
-        scores = self.problem.loss.heights(self.scaling.centre)
+        scores = self.problem.heights(self.scaling.centre)
         return scores.max(axis=1, keepdims=True) - scores[:, self.moments.piece]
 
     def _one_for_each_cell(self, cushion: float, needed: Array | bool = False) -> Atoms:
@@ -91,6 +105,10 @@ class Recovery:
         move -= mass[..., None] * (move.sum(axis=1) * scaling.means.fixed)[:, None]
         move /= np.where(keep, mass, np.inf)[..., None]
         points = scaling.centre[:, None] + np.where(keep[..., None], self._clipped(move), 0)
+        if moments.cells and (moments.cells.winners or moments.higher):
+            points = into_cells(self.problem, moments.cells, points[:, :, None], scaling.step)[
+                :, :, 0
+            ]
         pieces = np.broadcast_to(moments.piece, mass.shape).copy()
         return Atoms(points, mass, pieces, np.zeros(len(mass), bool))
 

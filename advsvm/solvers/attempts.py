@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from advsvm.certify.candidate import Candidate
+from advsvm.errors import TooLarge
+from advsvm.reformulate.relaxation import has_high_powers, relax
 from advsvm.reformulate.rules.general import General, GeneralProgram
 from advsvm.reformulate.scaling import Scaling, choose_scaling
-from advsvm.reformulate.sizes import TooLarge
 from advsvm.solvers.anchors import anchors
 from advsvm.solvers.conic import (
     ScaledProgram,
+    idle_moments,
     measured_units,
     solve_plainly,
     solve_with_margin,
@@ -20,7 +22,6 @@ from advsvm.solvers.conic import (
 from advsvm.solvers.options import Options
 from advsvm.spec.interval import Array
 from advsvm.spec.problem import Problem
-from advsvm.spec.tracing import Constraint
 
 MAX_RESCALINGS = 3
 """Each corrects the units by up to four orders of magnitude."""
@@ -33,7 +34,7 @@ class Job:
     rule: General
     problem: Problem
     options: Options
-    relaxed: list[Constraint] = field(default_factory=list)
+    relaxed: list[str] = field(default_factory=list)
 
     def program(
         self, tight: bool, scaling: Scaling | None = None, far: bool = False
@@ -42,7 +43,7 @@ class Job:
         scaling = scaling or choose_scaling(self.problem)
         places = anchors(self.problem, scaling) if far else None
         program = self.rule.program(self.problem, scaling, False, places)
-        if tight and program.relaxed:
+        if tight and program.relaxed and not program.relaxation.needed:
             with suppress(TooLarge):
                 program = self.rule.program(self.problem, scaling, True, places)
         self.relaxed = program.relaxed
@@ -53,19 +54,39 @@ Attempt: TypeAlias = Callable[[Job], Iterator[Candidate]]
 
 
 def first(job: Job) -> Iterator[Candidate]:
-    """The smallest program, at an ordinary accuracy."""
-    return solve_plainly(ScaledProgram(job.program(tight=False)), job.options)
+    """The smallest program, at an ordinary accuracy. Higher moments are seldom met by luck."""
+    tight = has_high_powers(job.problem)
+    return solve_plainly(ScaledProgram(job.program(tight)), job.options)
 
 
 def tightened(job: Job) -> Iterator[Candidate]:
     """If an equation was relaxed, the larger program that lifts and cuts to keep it."""
-    if job.relaxed:
+    if job.relaxed and not (has_high_powers(job.problem) or relax(job.problem).needed):
         yield from solve_plainly(ScaledProgram(job.program(tight=True)), job.options)
 
 
 def careful(job: Job) -> Iterator[Candidate]:
     """For far pieces, faint tails and unlimited room: own units, and a dual point to rounding."""
     return solve_with_margin(ScaledProgram(job.program(tight=True, far=True)), job.options)
+
+
+def without_idle_moments(job: Job) -> Iterator[Candidate]:
+    """A moment that escaping mass can meet for free has a multiplier of exactly zero.
+
+    A solver only approaches that, and slowly. Leaving a moment out can only raise the bound.
+    """
+    program = job.program(tight=True)
+    if program.relaxation.localised and (idle := idle_moments(ScaledProgram(program), job.options)):
+        program = job.rule.program(job.problem, program.scaling, tight=True, ignored=idle)
+        yield from solve_with_margin(ScaledProgram(program), job.options)
+
+
+def of_order(order: int, job: Job) -> Iterator[Candidate]:
+    """A later program in the hierarchy of moment matrices, if it differs from the one before."""
+    before, now = (relax(job.problem, tight=True, order=k) for k in (order - 1, order))
+    if now.localised and now.monomials != before.monomials:
+        program = job.rule.program(job.problem, tight=True, order=order)
+        yield from solve_with_margin(ScaledProgram(program), job.options)
 
 
 def rescaled(job: Job) -> Iterator[Candidate]:

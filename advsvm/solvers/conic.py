@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from advsvm.certify.budget import DUAL_MARGIN, RETRY_ACCURACY, SOLVER_ACCURACY
-from advsvm.certify.candidate import Candidate, DualPoint
+from advsvm.certify.candidate import Candidate, DualPoint, known
 from advsvm.reformulate.forms import positive, row_of
 from advsvm.reformulate.rules.general import GeneralProgram
 from advsvm.reformulate.scaling import CRAMPED, Scaling, power_of_two
@@ -18,6 +18,7 @@ from advsvm.solvers.options import Options
 from advsvm.solvers.polish import corrected, on_face, without_noise
 from advsvm.spec.conic import ConicSet
 from advsvm.spec.interval import Array
+from advsvm.spec.tracing import Constraint
 
 LARGEST_COST = 1e4
 """In units of the loss. A cell that costs more is scaled down, since it would swamp the solver."""
@@ -28,6 +29,9 @@ the other side. That is well above rounding, and well below the margin of the du
 
 RESCALE = 1e-4
 """One solve tells nothing of what is smaller than this share of its units."""
+
+IDLE = 1e-4
+"""Where a multiplier must be zero, a solver leaves about the square root of its accuracy."""
 
 STILL = 1 / 8
 """In steps. A mean that moves less than this keeps its centre."""
@@ -50,17 +54,18 @@ class ScaledProgram:
     @cached_property
     def relative_loss(self) -> tuple[Array, Array, Array]:
         """Heights and slopes, and the slope that was left out because the mean is fixed."""
-        loss, scaling = self.program.problem.loss, self.program.scaling
-        scores = loss.heights(scaling.centre)
+        problem, scaling = self.program.problem, self.program.scaling
+        loss, scores = problem.loss, problem.loss.heights(scaling.centre)
         if loss.probability:
             return (
                 scores,
                 np.zeros((*scores.shape, scaling.step.shape[1])),
                 np.zeros(scaling.step.shape),
             )
-        left_out = loss.slope_of(scores.argmax(axis=1)) * scaling.means.fixed
+        in_full = np.nan_to_num(problem.heights(scaling.centre), posinf=0, neginf=0)
+        left_out = loss.slope_of(in_full.argmax(axis=1)) * scaling.means.fixed
         return (
-            scores - scores.max(axis=1, keepdims=True),
+            scores - in_full.max(axis=1, keepdims=True),
             loss.slopes().mid - left_out[:, None],
             left_out,
         )
@@ -68,7 +73,7 @@ class ScaledProgram:
     @cached_property
     def _raw_cost(self) -> Array:
         heights, slopes, _ = self.relative_loss
-        if self.pulled_in:
+        if self.pulled_in and self.program.problem.loss.features is None:
             heights = np.maximum(heights, -LARGEST_COST * self.unit[:, None])
         return self.program.cost(heights, slopes)
 
@@ -98,6 +103,10 @@ class ScaledProgram:
         problem, piece = program.problem, program.cells.piece
         if self.given_unit is not None:
             unit = self.given_unit
+        elif problem.loss.features:
+            cost = program.cost(heights, slopes)
+            earned = self._largest_by_cell(cost, np.arange(len(cost)))
+            unit = (earned * self._mass_allowed).max(axis=1)
         elif not problem.loss.probability:
             lead = (slopes - slopes[np.arange(problem.n), heights.argmax(axis=1), None])[:, piece]
             gain = np.where(
@@ -179,6 +188,10 @@ class ScaledProgram:
 
 
 def solve_plainly(scaled: ScaledProgram, options: Options) -> Iterator[Candidate]:
+    """A sum of squares proves nothing unless it is strictly inside its cone, so needs a margin."""
+    if scaled.program.relaxation.localised:
+        yield from solve_with_margin(scaled, options)
+        return
     solution = maximise(scaled.set, scaled.cost, options.solver, options.accuracy(SOLVER_ACCURACY))
     if solution:
         z, y = solution
@@ -247,3 +260,16 @@ def measured_units(scaled: ScaledProgram, options: Options) -> tuple[Scaling, Ar
     row = program.assembly.column_line // program.cells.count
     earned = np.bincount(row, np.abs(scaled.cost * z), problem.n) / scaled.weights
     return rescaled, np.maximum(earned, RESCALE * scaled.unit)
+
+
+def idle_moments(scaled: ScaledProgram, options: Options) -> dict[Constraint, Array]:
+    """The entries ``(n, 1, size)`` of moments whose price for a step seems to be zero."""
+    solution = maximise(scaled.set, scaled.cost, options.solver, options.accuracy(SOLVER_ACCURACY))
+    if solution is None:
+        return {}
+    program, dual, idle = scaled.program, scaled.dual_point(solution[1]), {}
+    for c, size in program.space.leading.items():
+        worth = np.abs(known(dual.multipliers[c])) * size / scaled.unit[:, None, None]
+        if (worth < IDLE).any() and not (c.semidefinite or c.pooled):
+            idle[c] = worth < IDLE
+    return idle

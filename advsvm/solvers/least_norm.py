@@ -8,6 +8,8 @@ from advsvm.spec.interval import Array
 
 _REGULARISATION = 1e-11  # for rows of length one; with less, the factorisation loses too much
 _REFINEMENTS = 4
+_MOST_DENSE = 300  # equations, which take some tens of milliseconds
+_REDUNDANT = 1e-12  # a smaller singular value, among rows of length one, is rounding
 
 
 def row_lengths(J: sp.csr_array) -> Array:
@@ -36,3 +38,14 @@ def least_norm(J: sp.csr_array, target: Array, give: Array | float = 0.0) -> Arr
         change = factor.solve(np.r_[-step - J.T @ price, target - J @ step + softness * price])
         step, price = step + change[:width], price + change[width:]
     return step
+
+
+def least_norm_densely(J: sp.csr_array, target: Array, give: Array | float = 0.0) -> Array:
+    """The same for a small system whose equations are nearly alike, as those of raw moments are."""
+    if J.shape[0] > _MOST_DENSE:
+        return least_norm(J, target, give)
+    lengths = row_lengths(J)
+    rows = np.flatnonzero((lengths > 0) & np.isfinite(lengths) & np.isfinite(target))
+    softness = np.diag(np.broadcast_to(give, len(target))[rows])
+    matrix = np.hstack([J[rows].toarray() / lengths[rows, None], softness])
+    return np.linalg.lstsq(matrix, target[rows] / lengths[rows], _REDUNDANT)[0][: J.shape[1]]

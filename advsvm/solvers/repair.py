@@ -14,8 +14,9 @@ import scipy.sparse as sp
 from advsvm.certify.budget import CANCELLATION
 from advsvm.certify.candidate import Atoms
 from advsvm.certify.lower import Measurement
+from advsvm.reformulate.relaxation import has_high_powers
 from advsvm.reformulate.scaling import Scaling
-from advsvm.solvers.least_norm import least_norm, row_lengths
+from advsvm.solvers.least_norm import least_norm, least_norm_densely, row_lengths
 from advsvm.spec.derivatives import Derivatives
 from advsvm.spec.evaluation import IntervalEvaluator
 from advsvm.spec.interval import EPS, Array, Interval
@@ -36,6 +37,9 @@ AT_KINK = 1e-6
 
 AT_FACE = 1e-7
 """A coordinate within this share of a step from its bound is on it but for a solver's error."""
+
+AT_EVENT = 1e-5
+"""In steps. An atom that is nearer to the edge of an event could be carried over it by a step."""
 
 OVERSHOOT = 1e-3
 """A violated inequality is aimed this much of its violation inside, since a step is not exact."""
@@ -76,10 +80,11 @@ def repair(
 ) -> Atoms:
     coupled = problem.pooled or balance is not None
     rows = np.arange(problem.n)
-    free = np.ones(atoms.points.shape, bool)
+    free = off_events = ~_at_an_event(problem, scaling, atoms)
     for turn in range(MAX_STEPS):
-        if balance:
-            atoms, free = _onto_bounds(problem, scaling, atoms)
+        if balance or has_high_powers(problem):
+            atoms, off_bounds = _onto_bounds(problem, scaling, atoms)
+            free = off_events & off_bounds
         part, few = problem.take(rows), atoms.take(rows)
         unmet = _unmet(part, few)
         if balance and not _is_balanced(part, few, balance):
@@ -105,6 +110,21 @@ def _unmet(problem: Problem, atoms: Atoms) -> Array:
         earned = np.take_along_axis(measured.earned(), atoms.pieces[..., None], axis=2)[..., 0]
         unmet |= (np.isneginf(earned) & measured.held).any(axis=1)
     return unmet
+
+
+def _at_an_event(problem: Problem, scaling: Scaling, atoms: Atoms) -> Array:
+    """The coordinates that must stay as they are, lest their atoms cross the edge of an event."""
+    n, m, d = atoms.points.shape
+    held = np.zeros(n * m * d, bool)
+    trees = [tree for tree in problem.trees if "indicator" in tree.uses]
+    events = {node for tree in trees for node in tree.walk() if node.op == "indicator"}
+    at_atoms = problem.on(atoms.points)
+    derivatives = Derivatives(at_atoms, n, m, d)
+    for margin in (margin for event in events for margin in event.args if margin.random):
+        J = abs(derivatives(margin)[:, : n * m * d])
+        reach = J @ np.repeat(scaling.step, m, axis=0).ravel()
+        held |= (np.abs(at_atoms.flat(margin).ravel()) <= AT_EVENT * reach) @ J > 0
+    return held.reshape(n, m, d)
 
 
 def _onto_bounds(problem: Problem, scaling: Scaling, atoms: Atoms) -> tuple[Atoms, Array]:
@@ -177,7 +197,8 @@ def _step(
     aim = margins * (margin + EPS * lengths - overshoot * slack) * ~exact
     used = ~hopeless[row] & ~idle & ~(holds & (depth > CLEAR * worst[row]))
     give = np.where(holds, depth / worst[row], 0) / 10
-    change = least_norm(J[used], np.where(holds, 0, aim - slack)[used], give[used])
+    solve = least_norm_densely if has_high_powers(problem) else least_norm
+    change = solve(J[used], np.where(holds, 0, aim - slack)[used], give[used])
 
     growth = 1 + change[n * m * d :].reshape(n, m)
     weights = atoms.weights * np.where(growth > OVERSHOOT, growth, 0)  # else it is meant to vanish

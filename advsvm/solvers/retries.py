@@ -2,14 +2,24 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from advsvm.certify.candidate import Atoms, Candidate, DualPoint
+from advsvm.errors import TooLarge
 from advsvm.reformulate.rules.general import General
 from advsvm.reformulate.scaling import choose_scaling
-from advsvm.reformulate.sizes import TooLarge
-from advsvm.solvers.attempts import Attempt, careful, first, rescaled, tightened, without_limits
+from advsvm.solvers.attempts import (
+    Attempt,
+    careful,
+    first,
+    of_order,
+    rescaled,
+    tightened,
+    without_idle_moments,
+    without_limits,
+)
 from advsvm.solvers.diagnosis import refuse_empty, unbounded_rows
 from advsvm.solvers.route import Route
 from advsvm.solvers.search import Search
@@ -23,6 +33,9 @@ MOST_ALONE = 16
 
 MOST_IN_BACKUP = 256
 """So many rows that a shortcut left open go to the general program."""
+
+MAX_ORDER, PROGRESS = 3, 0.9
+"""The degree of a lift is raised by two so many times, while the gap shrinks to this share."""
 
 SEARCH_ROUNDS, FEWEST_ROUNDS, ROUNDS_IN_ALL = 40, 5, 200
 """The rows of a batch share the last, within these limits for each, so that giving up is quick."""
@@ -85,6 +98,17 @@ class Loop:
 
     def take_care(self, rows: Array) -> None:
         self._attempt(careful, rows)
+
+    def drop_idle(self, rows: Array) -> None:
+        self._attempt(without_idle_moments, rows)
+
+    def raise_order(self, rows: Array) -> None:
+        """Climb the hierarchy for as long as that narrows the gap."""
+        for order in range(1, MAX_ORDER + 1) if self.tally.relaxed else ():
+            before = self.tally.gap()
+            self._attempt(partial(of_order, order), rows)
+            if not len(rows := self.tally.open_rows()) or PROGRESS * before < self.tally.gap():
+                break
 
     def back_up(self, rows: Array) -> None:
         """Under ``form="auto"``, the general program stands behind every shortcut."""
@@ -149,6 +173,8 @@ RETRIES = (
     Loop.diagnose,
     Loop.tighten,
     Loop.take_care,
+    Loop.drop_idle,
+    Loop.raise_order,
     Loop.back_up,
     Loop.rescale,
     Loop.search,

@@ -17,7 +17,6 @@ from advsvm.solvers.attempts import Attempt, Job, careful, first
 from advsvm.solvers.backend import maximise
 from advsvm.solvers.options import Options
 from advsvm.spec.problem import Problem
-from advsvm.spec.tracing import Constraint
 
 
 class Route:
@@ -25,7 +24,7 @@ class Route:
 
     def __init__(self, rule: Rule, options: Options) -> None:
         self.rule, self.options = rule, options
-        self.relaxed: list[Constraint] = []
+        self.relaxed: list[str] = []
         self._smaller: Route | None = None
         self._remembered: dict[Attempt, Iterator[Candidate]] = {}
 

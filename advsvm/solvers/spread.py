@@ -104,7 +104,7 @@ def spread_one(problem: Problem, scaling: Scaling, atoms: Atoms, moments: Moment
 def _may_spread(problem: Problem, atoms: Atoms) -> Array:
     """A spread cannot lower a convex loss, nor take anything from an atom that earns nothing."""
     heights = np.broadcast_to(problem.loss.b.mid, (problem.n, problem.loss.count))
-    return problem.loss.convex | (np.take_along_axis(heights, atoms.pieces, axis=1) == 0)
+    return (not problem.loss.probability) | (np.take_along_axis(heights, atoms.pieces, axis=1) == 0)
 
 
 def _two_point(atoms: Atoms, up: Array, down: Array) -> Atoms:

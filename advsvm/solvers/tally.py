@@ -12,7 +12,6 @@ from advsvm.certify.lower import Lower
 from advsvm.certify.upper import Upper
 from advsvm.spec.interval import Array
 from advsvm.spec.problem import Problem
-from advsvm.spec.tracing import Constraint
 
 SWAMPING = 1 / 8
 """Rounding at one point that takes this share of the allowed gap will take all of it in a proof."""
@@ -37,7 +36,7 @@ class Tally:
         self.problem, self.tol = problem, tol
         self.bounds, self.atoms = Bounds.unknown(n), Atoms.at(problem.X)
         self.multipliers = {c: np.full((n, 1, c.slack.size), np.nan) for c in problem.moments}
-        self.relaxed: list[Constraint] = []
+        self.relaxed: list[str] = []
         self.unbounded = np.zeros(n, bool)
 
     def offer(self, rows: Array, candidate: Candidate, real_atoms: bool = False) -> None:
@@ -89,6 +88,9 @@ class Tally:
             return gap
         upper = self.problem.shares @ self.bounds.upper.value
         return min(gap, ROW_GAP * max(TAIL_DIGITS * upper, TAIL_FLOOR))
+
+    def gap(self) -> float:
+        return float(self.problem.shares @ (self.bounds.upper.value - self.bounds.lower.value))
 
     def open_rows(self) -> Array:
         """The rows that are worth more work. There are none once their mean is settled."""

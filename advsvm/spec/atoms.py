@@ -53,7 +53,7 @@ class Indicator(_Identity):
     """1 if all the inequalities of some alternative hold, and else 0. It prints as ``text``.
 
     The arguments are the lesser and the greater side of each inequality in turn. ``alternatives``
-    has a line for each alternative, which marks its inequalities.
+    has a line for each alternative, which marks its own among all their entries.
     """
 
     def __init__(self, sides: list[cp.Expression], alternatives: np.ndarray, text: str) -> None:
@@ -67,8 +67,8 @@ class Indicator(_Identity):
         return True, False
 
     def numeric(self, values: list[np.ndarray]) -> np.ndarray:
-        holds = [np.all(left <= right) for left, right in zip(values[::2], values[1::2])]
-        return 1.0 * (holds | ~self.alternatives).all(axis=1).any()
+        holds = [np.ravel(left <= right) for left, right in zip(values[::2], values[1::2])]
+        return 1.0 * (np.concatenate(holds) | ~self.alternatives).all(axis=1).any()
 
     def copy(self, args: list | None = None, id_objects: object = None) -> "Indicator":
         return Indicator(args or self.args, self.alternatives, self.text)

@@ -165,8 +165,9 @@ def norm_interval(v: Interval, p: float) -> Interval:
 
 
 def _indicator(node: Node, margins: list[Array]) -> Array:
-    holds = np.broadcast_arrays(*((_flat(margin) >= 0).all(axis=2) for margin in margins))
-    return 1.0 * (~np.stack(holds, axis=2) @ node.data.T == 0).any(axis=2)
+    lead = _lead(margins)
+    fails = ~(np.hstack([_lines(margin, lead) for margin in margins]) >= 0)
+    return 1.0 * (1.0 * fails @ node.data.T == 0).any(axis=1).reshape(lead)
 
 
 def _entry_by_entry(node: Node, args: list[Array]) -> Array:

@@ -45,15 +45,19 @@ def either(*alternatives: Sequence[cp.Constraint] | cp.Constraint) -> cp.Constra
     Adversary(<lambda>)
       either([-3.0 <= xbar, xbar <= -1.0], [2.0 <= xbar])
     """
-    lists = [_checked([one], "either") for one in alternatives or [[]]]
-    text = ", ".join(f"[{', '.join(map(quote, one))}]" for one in lists)
-    return indicator(lists, f"either({text})") >= 1
+    return indicator_of_union([_checked([one], "either") for one in alternatives or [[]]]) >= 1
+
+
+def indicator_of_union(alternatives: Sequence[Sequence[cp.Constraint]]) -> Indicator:
+    text = ", ".join(f"[{', '.join(map(quote, one))}]" for one in alternatives)
+    return indicator(alternatives, f"either({text})")
 
 
 def indicator(alternatives: Sequence[Sequence[cp.Constraint]], text: str) -> Indicator:
     """The function that is 1 where all the constraints of some alternative hold."""
     each = [[side for c in one for side in sides(as_comparison(c))] for one in alternatives]
-    owner = np.repeat(np.arange(len(each)), [len(one) // 2 for one in each])
+    sizes = [sum((right - left).size for left, right in zip(one[::2], one[1::2])) for one in each]
+    owner = np.repeat(np.arange(len(each)), sizes)
     marks = np.arange(len(each))[:, None] == owner
     return Indicator([side for one in each for side in one], marks, text)
 
@@ -64,10 +68,9 @@ def as_comparison(constraint: cp.Constraint) -> cp.Constraint:
         return constraint
     expr, values = (cp.vec(arg, order="C") for arg in constraint.args)
     text = f"FiniteSet({', '.join(map(quote, constraint.args))})"
-    options = [values[k] for k in range(values.size)]
-    entries = [expr[j] for j in range(expr.size)]
-    each = [indicator([[entry == option] for option in options], text) >= 1 for entry in entries]
-    return indicator([each], text) >= 1
+    both_ways = np.tile(np.eye(values.size, dtype=bool), 2)
+    each = [Indicator(sides(expr[j] == values), both_ways, text) >= 1 for j in range(expr.size)]
+    return each[0] if len(each) == 1 else indicator([each], text) >= 1
 
 
 def _checked(given: Sequence[object], name: str) -> list[cp.Constraint]:

@@ -20,6 +20,8 @@ BY_ENTRY = ("add", "neg", "broadcast", "E")
 
 PRODUCTS = ("multiply", "divide", "matmul")
 
+UNKNOWN = ("elementwise", "atom")
+
 _ELEMENTWISE = ("abs", "power", "odd_power", "huber", "exp", "log", "entr", "elementwise")
 
 
@@ -37,7 +39,7 @@ class Node:
     ``max``                 the largest entry in each line of its argument, a ``table``
     ``power``, ``norm``     with the exponent ``data``
     ``odd_power``           the same for an odd exponent, of a base that may be negative
-    ``indicator``           1 if no argument that some line of ``data`` marks has a negative entry
+    ``indicator``           1 if some line of ``data`` marks no negative entry of the arguments
     ``huber``               with the threshold ``data``
     ``elementwise, atom``   a function that only CVXPY knows
     ======================= ======================================================================

@@ -70,6 +70,11 @@ class Loss:
         return bool(self.regions)
 
     @property
+    def subtracts_probability(self) -> bool:
+        """Whether this is minus an indicator, as in the best case of a probability."""
+        return self.features is not None and [f.op for f in self.features.args] == ["indicator"]
+
+    @property
     def given(self) -> list[Node]:
         """The user's own expressions inside the features."""
         return (

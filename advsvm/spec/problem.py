@@ -63,6 +63,17 @@ class Problem:
         return [c for c in self.constraints if not c.moments]
 
     @property
+    def conditions(self) -> list[Constraint]:
+        """The constraints on single points: the support, and the regions of a probability."""
+        return [*self.support, *(region.constraint for region in self.loss.regions)]
+
+    @property
+    def trees(self) -> list[Node]:
+        """All the slacks, and the features of the loss."""
+        features = [self.loss.features] if self.loss.features else []
+        return [c.slack for c in (*self.moments, *self.conditions)] + features
+
+    @property
     def pooled(self) -> bool:
         """Whether some budget ties the rows together."""
         return any(c.pooled for c in self.constraints)

@@ -77,7 +77,7 @@ class Constraint:
         return Constraint("==" if self.relation == "==" else "<=", left, right)
 
     def __str__(self) -> str:
-        return quote(self.written)
+        return "The loss" if self.written is None else quote(self.written)
 
     def error(self, why: object) -> SpecError:
         return SpecError(f"{self}: {why}")

@@ -3,37 +3,38 @@
 By Jensen's inequality, the mass on a cell may be moved to its mean. With each function replaced by
 its epigraph, and each atom's columns multiplied by its mass, every constraint is conic.
 
-Accepts every problem. Exact for convex constraints. An equation on a curved moment is relaxed,
-unless the program is *tight*: it then lifts squares and cuts the support at kinks, which makes
-those moments linear.
+Accepts every problem. Exact for convex constraints. What is not convex is made linear, by cutting
+the support at its kinks and lifting its monomials. An equation on a convex moment is only relaxed,
+unless the program is *tight*.
 """
 
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from math import prod
 from typing import ClassVar
 
 import numpy as np
 import scipy.sparse as sp
 
-from advsvm.certify.candidate import DualPoint
-from advsvm.certify.cells import branch_counts, cut_into_cells, kinks_of
+from advsvm.certify.candidate import DualPoint, Lifted, Square
 from advsvm.certify.room import find_room
-from advsvm.errors import SpecError
+from advsvm.errors import TooLarge
 from advsvm.reformulate.assembly import Assembly
 from advsvm.reformulate.domains import check_domains
 from advsvm.reformulate.exactness import relaxed
-from advsvm.reformulate.lift import choose_lift
+from advsvm.reformulate.forms import row_of
 from advsvm.reformulate.lowering import Lowering
 from advsvm.reformulate.means import stated_means
-from advsvm.reformulate.rule import Moments, Program, Rule
+from advsvm.reformulate.relaxation import Relaxation, matrix_order, relax
+from advsvm.reformulate.rule import Higher, Moments, Program, Rule
 from advsvm.reformulate.scaling import Scaling, choose_scaling, power_of_two, room_about
-from advsvm.reformulate.sizes import TooLarge, check_size
+from advsvm.reformulate.sizes import check_size
 from advsvm.reformulate.space import Layout, Level
 from advsvm.spec.interval import Array
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Constraint
 
-MAX_CELLS = 64  # for each piece; beyond it the support is not cut
+THIN = 2.0**-40
+"""A cell that is narrower than this share of its distance from the origin is a single point."""
 
 
 class General(Rule):
@@ -59,14 +60,24 @@ class General(Rule):
         scaling: Scaling | None = None,
         tight: bool = False,
         anchors: Array | None = None,
+        order: int = 0,
+        ignored: Mapping[Constraint, Array] | None = None,
     ) -> "GeneralProgram":
-        return GeneralProgram(problem, self.form == "lmi", scaling, tight, anchors)
+        lmi = self.form == "lmi"
+        relaxation = relax(problem, lmi, tight, order)
+        return GeneralProgram(problem, relaxation, lmi, scaling, anchors, ignored or {})
 
     def rows_at_once(self) -> int:
         """A solver's time grows faster than its program, so programs are kept small."""
-        problem = self.whole
-        matrices = self.form == "lmi" or choose_lift(problem, lmi=False, tight=False) == "full"
-        return min(2**13 // (problem.loss.count * problem.d ** (1 + matrices)), 256)
+        if self.whole.n == 1:
+            return 1
+        relaxation, d = relax(self.whole), self.whole.d
+        monomials = relaxation.monomials
+        matrices = self.form == "lmi" or (monomials and not monomials.separate)
+        columns = (
+            monomials.count() if monomials and relaxation.localised else d ** (1 + bool(matrices))
+        )
+        return min(2**13 // (relaxation.cells.count * columns), 256)
 
 
 class OnEdge(General):
@@ -89,31 +100,37 @@ class GeneralProgram(Program):
     def __init__(
         self,
         problem: Problem,
+        relaxation: Relaxation,
         lmi: bool,
         scaling: Scaling | None,
-        tight: bool,
         anchors: Array | None,
+        ignored: Mapping[Constraint, Array],
     ) -> None:
-        if problem.loss.features is not None:
-            raise SpecError("the loss is not a maximum of affine pieces.")
-        lift, kinks = choose_lift(problem, lmi, tight), kinks_of(problem) if tight else ()
-        kinks = kinks if prod(branch_counts(kinks)) <= MAX_CELLS else ()
-        self.problem, self.cells = problem, cut_into_cells(problem, kinks)
+        self.problem, self.relaxation, self.cells = problem, relaxation, relaxation.cells
+        monomials, atoms = relaxation.monomials, problem.n * self.cells.count
+        full = monomials is not None and not monomials.separate
         arrows = lmi and any(n.op == "norm" for c in problem.moments for n in c.slack.walk())
-        check_size(problem.n * self.cells.count, problem.d, lift == "full" or arrows)
+        if monomials and full:
+            check_size(atoms, matrix_order(monomials) - 1, True)
+        check_size(atoms, problem.d, arrows)
         self.scaling = scaling or choose_scaling(problem)
         check_domains(problem, self.scaling.centre)
         self.room = find_room(problem, self.cells, problem.enclose(self.scaling.centre[:, None]))
         self.occupied = ~self.room.empty
-        self.layout = self._layout(anchors)
-        self.space = Lowering(problem, self.scaling, self.layout, self.cells, self.room, lift, lmi)
-        if lift != "full":
-            check_size(problem.n * self.cells.count, int((~self.space.perturbs).sum()), False)
-        self.assembly = Assembly(self.space, self.occupied, self.space.total_mass)
+        self.layout = (
+            self._fitted_layout(anchors) if relaxation.localised else self._layout(anchors)
+        )
+        self.space = Lowering(
+            problem, self.scaling, self.layout, relaxation, self.room, lmi, ignored
+        )
+        if not full:
+            check_size(atoms, int((~self.space.perturbs).sum()), False)
+        space = self.space
+        self.assembly = Assembly(space, self.occupied, space.total_mass, space.features)
         self.set = self.assembly.set
 
     @cached_property
-    def relaxed(self) -> list[Constraint]:
+    def relaxed(self) -> list[str]:
         return relaxed(self.space, self.cells, self.room)
 
     @property
@@ -124,7 +141,9 @@ class GeneralProgram(Program):
             steps.append(f"drop {pinned} coordinates that cannot move")
         if cells > 1:
             steps.append(f"split the support into {cells} cells")
-        if space.lift:
+        if space.lift and self.relaxation.localised:
+            steps.append(f"lift the moments up to degree {space.lift.monomials.degree}")
+        elif space.lift:
             steps.append(
                 f"lift the second moments to a {'matrix' if space.lift.full else 'diagonal'}"
             )
@@ -156,6 +175,40 @@ class GeneralProgram(Program):
         far = ~near[..., None]
         return Layout(np.where(far, centre + move, centre), np.where(far, longer, step), near)
 
+    def _fitted_layout(self, anchors: Array | None) -> Layout:
+        """Powers magnify any misfit, so a cell is centred in itself, in steps that fit in it."""
+        assert self.relaxation.monomials
+        problem, room, centre = self.problem, self.room, self.scaling.centre[:, None]
+        layout = self._layout(
+            np.zeros((problem.n, problem.loss.count, 1)) if anchors is None else anchors
+        )
+        low, high = centre + room.low, centre + room.high
+        if self.cells.boxes:
+            low, high = np.fmax(low, self.cells.boxes.low), np.fmin(high, self.cells.boxes.high)
+        with np.errstate(invalid="ignore"):
+            middle, half = (low + high) / 2, (high - low) / 2
+            narrow = (half < layout.step) & self.occupied[..., None]
+            narrow &= self.relaxation.monomials.is_lifted
+            step = np.where(half > THIN * np.abs(middle), power_of_two(half), 0)
+        return Layout(
+            np.where(narrow, middle, layout.centre),
+            np.where(narrow, step, layout.step),
+            layout.near,
+        )
+
+    @cached_property
+    def _feature_map(self) -> sp.csr_array:
+        """From the features' coefficients ``(n, L, F)`` to what each column earns."""
+        form, (n, B), F = self.space.features, self.occupied.shape, self.problem.loss.C.shape[2]
+        shape = self.set.G.shape[1], n * self.problem.loss.count * F
+        if form is None:
+            return sp.csr_array(shape)
+        line, feature = np.divmod(row_of(form), F)
+        column = self.assembly.columns.reshape(n * B, -1)[line, form.indices]
+        piece = line // B * self.problem.loss.count + self.cells.piece[line % B]
+        used = column >= 0
+        return sp.csr_array((form.data[used], (column[used], (piece * F + feature)[used])), shape)
+
     def cost_map(self) -> tuple[sp.csr_array, Array]:
         problem, columns, d = self.problem, self.assembly.columns, self.problem.d
         n, L, width = problem.n, problem.loss.count, self.set.G.shape[1]
@@ -173,10 +226,17 @@ class GeneralProgram(Program):
             columns[..., 1 : d + 1], entries, weight[..., None] * self.layout.step, n * L * d
         )
         scores, margins = problem.loss.score_map(self.scaling.centre)
-        return by_mass @ scores + by_move @ problem.loss.slope_map(n), by_mass @ margins
+        if (shift := self.layout.centre - self.scaling.centre[:, None]).any():
+            masses = np.broadcast_to(columns[..., :1], shift.shape)
+            by_move += placed(masses, entries, weight[..., None] * shift, n * L * d)
+        M = by_mass @ scores + by_move @ problem.loss.slope_map(n)
+        if problem.loss.features:
+            by_row = sp.diags_array(weight[self.assembly.column_line // self.cells.count, 0])
+            M += by_row @ self._feature_map @ problem.loss.feature_map(n)
+        return M, by_mass @ margins
 
     def cost(self, heights: Array, slopes: Array) -> Array:
-        """What each column earns, for pieces ``heights + slopes @ (xbar - centre)``."""
+        """What each column earns, for ``heights + slopes @ (xbar - centre)`` plus the features."""
         slopes, shift = (
             slopes[:, self.cells.piece],
             self.layout.centre - self.scaling.centre[:, None],
@@ -184,21 +244,38 @@ class GeneralProgram(Program):
         cost, columns = np.zeros(self.set.G.shape[1] + 1), self.assembly.columns
         cost[columns[..., 0]] = heights[:, self.cells.piece] + np.vecdot(slopes, shift)
         cost[columns[..., 1 : self.problem.d + 1]] = slopes * self.layout.step
-        return cost[:-1]
+        if self.problem.loss.features is None:
+            return cost[:-1]
+        C = self.problem.loss.C.mid
+        return (
+            cost[:-1]
+            + self._feature_map @ np.broadcast_to(C, (self.problem.n, *C.shape[1:])).ravel()
+        )
 
     def moments(self, z: Array) -> Moments:
         values, d = np.append(z, 0)[self.assembly.columns], self.problem.d
         step, shift = self.layout.step, self.layout.centre - self.scaling.centre[:, None]
         mass, own = values[..., 0], values[..., 1 : d + 1] * step
         move, second = own + mass[..., None] * shift, None
-        if self.space.lift and self.space.lift.full:
+        higher = None
+        if self.space.localisers:
+            monomials = self.space.localisers.monomials
+            higher = Higher(
+                monomials,
+                values[..., : monomials.count()],
+                self.space.localisers.known,
+                self.layout,
+            )
+        elif self.space.lift and self.space.lift.full:
             second = values[..., self.space.lift.table[1:, 1:]] * _outer(step, step)
             second += _outer(move, shift) + _outer(shift, own)
         elif self.space.lift:
             second = (
                 values[..., np.diag(self.space.lift.table)[1:]] * step**2 + (move + own) * shift
             )
-        return Moments(mass, move, self.cells.piece, second, self.room.low, self.room.high)
+        return Moments(
+            mass, move, self.cells.piece, second, self.room.low, self.room.high, self.cells, higher
+        )
 
     def dual_point(
         self,
@@ -222,21 +299,37 @@ class GeneralProgram(Program):
         }
         self.scaling.means.cancel(price(space.mean_slopes)[:, 0] + left_out, problem, multipliers)
         for c in problem.moments:
-            if not c.semidefinite:
+            if not c.semidefinite and c in space.rows:
                 multipliers[c][assembly.idle[: len(multipliers[c]), None, space.rows[c]]] = np.nan
         return DualPoint(
             self.scaling.centre,
             multipliers,
             {node: price(columns) for node, columns in space.slopes.items()},
             {node: price(columns) for node, columns in space.conic.items()},
-            tuple(self.cells.winners),
+            self.cells.cut,
             None if space.secants is None else price(space.secants),
             self._ridge(y, weights),
+            lifted=self._lifted(price),
         )
+
+    def _lifted(self, price: Callable[[Array], Array]) -> Lifted | None:
+        """The checker finds a maximum along one coordinate without the edges' multipliers."""
+        if not (localisers := self.space.localisers):
+            return None
+        monomials, layout = localisers.monomials, self.layout
+        squares = [block.square(price(block.columns)) for block in localisers.blocks]
+        nothing = Square((), np.zeros(1, int), np.zeros((*self.occupied.shape, 1, 1)))
+        gram = next((square for square in squares if not square.faces), nothing)
+        needed = (
+            square
+            for square in squares
+            if any(face.constraint or not monomials.separate for face in square.faces)
+        )
+        return Lifted(monomials, layout.centre, layout.step, tuple(needed), gram)
 
     def _ridge(self, y: Array, weights: Array) -> Array | None:
         """What a solver leaves of the quadratic's coefficients must not make it convex."""
-        if not self.space.lift:
+        if not self.space.lift or self.relaxation.localised:
             return None
         table = self.space.lift.table[1:, 1:]
         squares = np.where(table >= 0, self.assembly.columns[..., table], -1)

@@ -14,6 +14,7 @@ import scipy.sparse as sp
 
 from advsvm.certify.budget import LIMIT_COST
 from advsvm.certify.candidate import Atoms, Candidate, DualPoint
+from advsvm.reformulate.relaxation import is_convex
 from advsvm.reformulate.rule import Moments, Program, Reduction, Rule
 from advsvm.reformulate.rules.general import General
 from advsvm.reformulate.simplices import earnings_at_x, simplices
@@ -40,7 +41,13 @@ class Shared(Rule):
             or loss.b.mid.any()
             or self.whole.X.any()
         )
-        if pays and loss.convex and loss.A.shape[0] == 1 and homogeneous(self.whole):
+        if (
+            pays
+            and loss.convex
+            and loss.A.shape[0] == 1
+            and homogeneous(self.whole)
+            and is_convex(self.whole)
+        ):
             return None
         return "slopes that all rows share, under a fixed mean and moments of degree one in δ"
 
