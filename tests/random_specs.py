@@ -2,7 +2,8 @@
 
 The seeds take the kinds of ``random_search.draws`` in turn, and odd seeds are posed in random
 units. It prints each seed that is wrong, raises, or is exact and bounded but not certified, and
-then a tally by kind. The exit status is 1 if any was wrong or raised.
+then a tally by kind. The exit status is 1 if any was wrong or raised. With ``--kind polynomials``,
+it draws those of ``random_search.polynomials``.
 """
 
 import argparse
@@ -10,21 +11,31 @@ import sys
 from collections import Counter, defaultdict
 
 import numpy as np
+from random_search import polynomials
 from random_search.draws import KINDS, draw_units
 from random_search.judge import outcome
 from random_search.problem import Problem
 
 __all__ = ["Problem", "draw_units", "outcome"]
 
+POLYNOMIALS = "polynomials"
 COLUMNS = ["drawn", "wrong", "raised", "exact", "exact ok", "relaxed", "relaxed ok", "unbounded"]
 NEARNESS = (1e-6, 2e-3)  # how close to a certified value the oracle came, relative to the scale
 
 
 def case(seed, kind=None):
     """The kind, the problem and the units of a seed."""
+    if kind == POLYNOMIALS:
+        return kind, polynomials.draw(seed), polynomials.draw_units(seed) if seed % 2 else {}
     kind = kind or list(KINDS)[seed // 2 % len(KINDS)]
     problem = Problem.draw(seed, kind)
     return kind, problem, draw_units(seed, problem.dimension) if seed % 2 else {}
+
+
+def judged(seed, units, kind, lp):
+    if kind == POLYNOMIALS:
+        return polynomials.outcome(seed, units, lp)
+    return outcome(seed, units, kind, lp)
 
 
 def labels(found):
@@ -47,7 +58,7 @@ def search(seeds, only=None, lp=True):
     for seed in seeds:
         kind, problem, units = case(seed, only)
         try:
-            found = outcome(seed, units, kind, lp)
+            found = judged(seed, units, kind, lp)
         except Exception as error:
             names, failure = ["raised"], f"RAISED {error!r:.200}"
         else:
@@ -76,12 +87,12 @@ def report(tallies):
 def show(seed, only=None, lp=True):
     """Print one problem in full, and its outcome."""
     kind, problem, units = case(seed, only)
-    print(f"random_specs.Problem.draw({seed}, {kind!r}).posed(**units)\n{problem}\n")
+    print(f"seed {seed}, {kind}: {problem}\n")
     with np.printoptions(precision=12, linewidth=100):
         for name, value in {**vars(problem), "units": units}.items():
             print(f"{name}: {value}")
     print()
-    for name, value in outcome(seed, units, kind, lp).items():
+    for name, value in judged(seed, units, kind, lp).items():
         print(f"{name}: {value}")
 
 
@@ -89,7 +100,7 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", type=int, nargs="?", default=180, help="how many seeds")
     parser.add_argument("first", type=int, nargs="?", default=0, help="the first seed")
-    parser.add_argument("--kind", choices=list(KINDS), help="draw only this kind")
+    parser.add_argument("--kind", choices=[*KINDS, POLYNOMIALS], help="draw only this kind")
     parser.add_argument("--no-lp", action="store_true", help="skip the LP, and check the rest")
     parser.add_argument("--show", type=int, metavar="SEED", help="print one seed in full")
     options = parser.parse_args(arguments)

@@ -6,7 +6,6 @@ Credit each atom with one piece of the loss. The expected loss is then affine in
 """
 
 import numpy as np
-import scipy.sparse as sp
 
 from advsvm.certify.budget import cancels
 from advsvm.certify.candidate import Atoms
@@ -43,9 +42,17 @@ def bound_on_all_decisions(
         )
         sizes = np.r_[(weights.mid @ np.abs(atoms.points)).ravel(), masses.mid.ravel()]
 
-        offsets, margins = problem.loss.offset_map(problem.n)
-        to_theta = sp.vstack([problem.loss.slope_map(problem.n), offsets], "csr")
-        slope = concatenate([moments, masses], 1) @ to_theta
+        credits = [moments, masses]
+        if problem.loss.features:
+            features = problem.enclose(atoms.points).flat(problem.loss.features)
+            credits.append((weights @ features).reshape(1, -1))
+            sizes = np.r_[sizes, (weights.mid @ np.abs(features.mid)).ravel()]
+
+        to_theta, margins = (
+            problem.loss.credit_map(problem.n),
+            problem.loss.offset_map(problem.n)[1],
+        )
+        slope = concatenate(credits, 1) @ to_theta
         limits = decisions.limits
         y = inside_dual(limits, prices[None])
         imbalance = slope @ decisions.matrix - Interval(y) @ limits.G

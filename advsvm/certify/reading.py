@@ -29,6 +29,7 @@ def misread(problem: Problem, atoms: Atoms | None) -> str | None:
     with np.errstate(all="ignore"):
         ours = few.enclose(points)
         for c in (*problem.constraints, *(region.constraint for region in problem.loss.regions)):
+            c = c.as_read or c
             if c.written is not None and not _reads_constraint(c, few, points, ours.flat(c.slack)):
                 return quote(c.written)
         if problem.loss.written is not None:

@@ -19,6 +19,8 @@ from advsvm.spec.trees import curvature
 _WIDE = 1e3  # steps, at which a spread has met the kinks of any moment that sets the scale
 
 
+_DIGITS = 12  # to which two faces agree, if they are parallel
+
 HIGHER_MOMENTS = "the moments of several coordinates to their moment matrices"
 
 
@@ -32,7 +34,8 @@ def relaxed(space: Lowering, cells: Cells, room: Room) -> list[str]:
 def _relaxed_by_localising(space: Lowering, localisers: Localisers) -> list[str]:
     """The matrices are those of a measure on an interval, and so on a box if nothing is mixed.
 
-    So they are for quadratics under one condition, by the S-lemma, and for quartics on the whole
+    So they are for quadratics under one condition with one or two bounds, by the S-lemma,
+    and for quartics on the whole
     plane, by Hilbert's theorem.
     """
     if space.bounded:
@@ -40,20 +43,32 @@ def _relaxed_by_localising(space: Lowering, localisers: Localisers) -> list[str]
     monomials, cells = localisers.monomials, localisers.cells
     if monomials.separate:
         tied = tied_coordinates(cells, space.at, space.d)
-        curved = sum(
-            bool(b.faces) and len(b.faces) == 1 and bool(b.faces[0].constraint)
-            for b in localisers.blocks
-        )
-        exact = not monomials.is_lifted[tied].any() and curved <= 1
+        curved = [b for b in localisers.blocks if len(b.faces) == 1 and b.faces[0].constraint]
+        exact = not monomials.is_lifted[tied].any() and len(curved) <= 1
     else:
-        faces = np.zeros(cells.count, int)
-        for one in cells.polynomial_conditions:
-            coefficients, unknown = localisers.faces.expansion(one.constraint.slack)
-            moves = coefficients.mid[..., 1:].any(axis=(0, 3)) | unknown.any(axis=0)
-            faces += (one.binds & moves).sum(axis=1)
-        plane = len(monomials.lifted) == 2 and monomials.degree == 4 and not faces.any()
-        exact = plane or (monomials.degree == 2 and faces.max() <= 1)
-    return [] if exact else [HIGHER_MOMENTS]
+        most = _most_conditions(localisers)
+        plane = len(monomials.lifted) == 2 and monomials.degree == 4 and most == 0
+        exact = plane or (monomials.degree == 2 and most <= 1)
+    single_points = not space.layout.step[..., monomials.is_lifted].any()
+    return [] if exact or single_points else [HIGHER_MOMENTS]
+
+
+def _most_conditions(localisers: Localisers) -> int:
+    """On any cell. Conditions that differ only in their bounds are one: a slab, or a ring."""
+    shapes: list[set[bytes]] = [set() for _ in range(localisers.cells.count)]
+    for one in localisers.cells.polynomial_conditions:
+        if "indicator" in one.constraint.slack.uses:
+            continue
+        coefficients, unknown = localisers.faces.expansion(one.constraint.slack)
+        if (unknown & one.binds).any():
+            return 2
+        terms = np.broadcast_to(coefficients.mid[0], (*one.binds.shape, coefficients.shape[3]))
+        for cell, entry in np.argwhere(one.binds):
+            shape = np.trim_zeros(terms[cell, entry, 1:], "b")
+            shapes[cell] |= (
+                {(np.round(shape / shape[-1], _DIGITS) + 0).tobytes()} if len(shape) else set()
+            )
+    return max(map(len, shapes))
 
 
 def _relaxed_constraints(space: Lowering, cells: Cells, room: Room) -> list[Constraint]:

@@ -46,9 +46,9 @@ _NOT_CONVEX = (
     "place of any other function."
 )
 _LOSS_NOT_CONCAVE = (
-    "The loss has a term that is neither concave nor a piecewise polynomial of xbar. Put the "
-    "maximum of some tangents in its place, which gives a lower bound, or of chords on a bounded "
-    "support, which gives an upper one."
+    "The loss has a term that is no piecewise polynomial of xbar. Any other must be concave, and "
+    "in a loss without variables. Put the maximum of some tangents in its place, which gives a "
+    "lower bound, or of chords on a bounded support, which gives an upper one."
 )
 
 

@@ -14,12 +14,16 @@ from advsvm.solvers.inside import into_cells
 from advsvm.solvers.quadrature import Quadrature
 from advsvm.solvers.repair import Balance, repair
 from advsvm.solvers.spread import spread_each, spread_one, top_up
-from advsvm.spec.interval import EPS, Array
+from advsvm.spec.interval import EPS, Array, Interval
+from advsvm.spec.nodes import constant
 from advsvm.spec.problem import Problem
 
 ESCAPING_MASS, ESCAPING_DISTANCE = 1e-5, 30
 """An atom stands for mass that escapes in a limit if it is lighter than this, and lies so many
 times further out than where its piece takes over. A true optimum has atoms at about twice that."""
+
+JUST_OUTSIDE = 1e-7
+"""In steps. An atom that is nearer to an event than this would be on its edge, if it could."""
 
 _INSIDE = 8 * EPS  # a proved box is a little too large, and adding the centre rounds again
 
@@ -138,7 +142,10 @@ class Recovery:
 
 
 def mark_limits(problem: Problem, scaling: Scaling, atoms: Atoms) -> Atoms:
-    """Mark the rows on which a little mass moves very far, in a direction that has no end."""
+    """Mark the rows on which a little mass moves very far, in a direction that has no end.
+
+    So are those with an atom that stays only just outside an event, since events are closed.
+    """
     moves = scaling.in_steps(atoms.points - scaling.centre[:, None])
     light = (atoms.weights > 0) & (atoms.weights < ESCAPING_MASS)
     escapes = light[..., None] & (np.abs(moves) > ESCAPING_DISTANCE)
@@ -148,4 +155,15 @@ def mark_limits(problem: Problem, scaling: Scaling, atoms: Atoms) -> Atoms:
         escapes &= np.abs(moves) > ESCAPING_DISTANCE * takeover[..., None]
         low, high = room_about(problem, scaling.centre).hull
         escapes &= np.isinf(np.where(moves > 0, high, low))
-    return replace(atoms, limit=escapes.any(axis=(1, 2)))
+    return replace(atoms, limit=escapes.any(axis=(1, 2)) | _just_outside(problem, scaling, atoms))
+
+
+def _just_outside(problem: Problem, scaling: Scaling, atoms: Atoms) -> Array:
+    outside = np.zeros(atoms.weights.shape, bool)
+    trees = [c.slack for c in problem.moments] + [problem.loss.features or constant(0.0)]
+    for tree in (tree for tree in trees if "indicator" in tree.uses):
+        blur = np.broadcast_to(JUST_OUTSIDE * scaling.step[:, None], atoms.points.shape)
+        plainly, roughly = problem.on(atoms.points), problem.enclose(Interval(atoms.points, blur))
+        for event in (node for node in tree.walk("indicator") if node.op == "indicator"):
+            outside |= plainly(event) < roughly(event).high
+    return (outside & (atoms.weights > 0)).any(axis=1)

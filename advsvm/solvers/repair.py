@@ -52,7 +52,8 @@ KINK_OVERSHOOT = 1.0
 class Balance:
     """Further equations: ``matrix @ (moments, masses) == target``.
 
-    The moments ``(n, L, d)`` and masses ``(n, L)`` are those that each piece is credited with.
+    The moments ``(n, L, d)`` and masses ``(n, L)`` are those that each piece is credited with. The
+    means ``(n, L, F)`` of any features of the loss follow them.
     """
 
     matrix: sp.csr_array
@@ -295,7 +296,21 @@ def _credit(problem: Problem, atoms: Atoms) -> tuple[sp.csr_array, sp.csr_array]
     values = np.r_[(share[:, None] * atoms.points.reshape(-1, d)).ravel(), share]
     by_weight = values, (np.r_[moment, n * L * d + piece], np.r_[np.repeat(atom, d), atom])
     height = n * L * (d + 1)
-    return sp.csr_array(by_place, (height, n * m * d)), sp.csr_array(by_weight, (height, n * m))
+    places, weights = (
+        sp.csr_array(by_place, (height, n * m * d)),
+        sp.csr_array(by_weight, (height, n * m)),
+    )
+    if not (features := problem.loss.features):
+        return places, weights
+    F, at_atoms = features.size, problem.on(atoms.points)
+    lines, shares = (piece[:, None] * F + np.arange(F)).ravel(), np.repeat(share, F)
+    adds = sp.csr_array((shares, (lines, np.arange(n * m * F))), (n * L * F, n * m * F))
+    slopes = Derivatives(at_atoms, n, m, d)(features)[:, : n * m * d]
+    weighted = sp.diags_array(np.repeat(atoms.weights.ravel(), F)) @ slopes
+    each = sp.csr_array(
+        (at_atoms.flat(features).ravel(), (np.arange(n * m * F), np.repeat(atom, F)))
+    )
+    return sp.vstack([places, adds @ weighted], "csr"), sp.vstack([weights, adds @ each], "csr")
 
 
 def _is_balanced(problem: Problem, atoms: Atoms, balance: Balance) -> bool:

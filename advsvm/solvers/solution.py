@@ -74,9 +74,7 @@ class Solution:
             return -np.inf, 0.0
         problem, upper = self.problem, mean_bounds(self.problem, above.bounds)[1]
         basis = decisions.matrix if basis is None else basis
-        to_theta = sp.vstack(
-            [problem.loss.slope_map(problem.n), problem.loss.offset_map(problem.n)[0]]
-        )
+        to_theta = problem.loss.credit_map(problem.n)
         best = -np.inf, 0.0
         with np.errstate(all="ignore"):
             prices = inside_dual(decisions.limits, prices[None])[0]

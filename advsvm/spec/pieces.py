@@ -168,6 +168,11 @@ class Loss:
         """The matrix that takes ``θ`` to the features' coefficients ``(n, L, F)``."""
         return self._pick(prod(self.A.shape) + prod(self.b.shape), self.C.shape, n)
 
+    def credit_map(self, n: int) -> sp.csr_array:
+        """From ``θ`` to the slopes, the offsets and the features' coefficients, in that order."""
+        features = [self.feature_map(n)] if self.features else []
+        return sp.vstack([self.slope_map(n), self.offset_map(n)[0], *features], "csr")
+
     def score_map(self, points: Array) -> tuple[sp.csr_array, Array]:
         """The same for the pieces at one point of each row, ``(n, d)``."""
         (n, d), L = points.shape, self.count

@@ -18,6 +18,7 @@ from advsvm.spec.nodes import Node, rewritten
 from advsvm.spec.pieces import Loss
 from advsvm.spec.tracing import Constraint, trace
 from advsvm.spec.trees import nonnegative
+from advsvm.spec.variances import with_known_means
 
 _ASYMMETRY = 1e-9  # of a matrix's entries; this much is taken for rounding in the user's hands
 
@@ -181,7 +182,10 @@ def pose(
         _check_budget(c, at_x)
         if c.relation == "<<":
             _check_symmetric(problem, c)
-    return replace(problem, constraints=tuple(_with_convex_powers(problem, c) for c in constraints))
+    simplified = (
+        with_known_means(_with_convex_powers(problem, c), constraints) for c in constraints
+    )
+    return replace(problem, constraints=tuple(simplified))
 
 
 def _with_convex_powers(problem: Problem, c: Constraint) -> Constraint:

@@ -20,7 +20,7 @@ class Constraint:
     """``left <= right``, ``left == right`` or ``left << right``.
 
     If a user wrote it, ``written`` is CVXPY's own constraint, and ``symbols`` holds its leaves
-    ``xbar``, ``x`` and ``row_data``.
+    ``xbar``, ``x`` and ``row_data``. If its tree was simplified, ``as_read`` has the one before.
     """
 
     relation: str
@@ -28,6 +28,7 @@ class Constraint:
     right: Node
     written: cp.Constraint = None
     symbols: dict[str, cp.Expression] = field(default_factory=dict)
+    as_read: "Constraint | None" = None
 
     @cached_property
     def slack(self) -> Node:
