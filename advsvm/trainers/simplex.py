@@ -12,6 +12,7 @@ import numpy as np
 from advsvm.trainers.jit import kernel
 
 ROWS_PER_CALL = 2**14  # compiled code cannot be interrupted
+NEARLY_ALL = 1 - 1e-5  # beside a weight this large, the others have lost five digits
 
 
 @kernel
@@ -187,20 +188,42 @@ def worst_weights(scores: np.ndarray, D: np.ndarray, sigma: np.ndarray) -> np.nd
     ``scores`` is ``(n, L)`` and ``sigma`` is ``(n,)``. ``D`` holds the squared distances between
     the pieces' slopes, as ``(1, L, L)`` for all rows or ``(n, L, L)``. Returns ``p``, ``(n, L)``.
     """
-    scores = np.ascontiguousarray(scores - scores.max(axis=1, keepdims=True), dtype=float)
-    n, L = scores.shape
+    n = len(scores)
     sigma = np.array(np.broadcast_to(sigma, n), dtype=float)
-    P = np.eye(L)[scores.argmax(axis=1)]
+    P = np.zeros(scores.shape)
     for start in range(0, n, ROWS_PER_CALL):
         part = slice(start, start + ROWS_PER_CALL)
-        p, distances = P[part], np.array(D[part] if len(D) > 1 else D, dtype=float, order="C")
-        out = np.empty((3, len(p)))
-        maximise_rows(scores[part], distances, sigma[part], 0.0, p, out)
-        # Tiny weights come from a difference that cancels, but r does not: rescale them to it.
-        variance = 0.5 * sigma[part] * np.sum((p[:, None] @ distances)[:, 0] * p, axis=1)
-        near = np.flatnonzero((p.max(axis=1) > 1 - 1e-5) & (variance > 0))
-        top = p[near].argmax(axis=1)
-        p[near] *= (out[2, near] ** 2 / variance[near])[:, None]
-        p[near, top] = 0.0
-        p[near, top] = 1 - p[near].sum(axis=1)
+        S, distances = np.array(scores[part], dtype=float, order="C"), D[part] if len(D) > 1 else D
+        distances, out = np.array(distances, dtype=float, order="C"), np.empty((3, len(S)))
+        _start_at_the_top(S, P[part])
+        maximise_rows(S, distances, sigma[part], 0.0, P[part], out)
+        _rescale_tiny_weights(distances, sigma[part], out[2], P[part])
     return P
+
+
+@kernel
+def _start_at_the_top(S: np.ndarray, P: np.ndarray) -> None:
+    """Put all weight on each row's highest piece, and measure the others from it."""
+    for i in range(len(S)):
+        top = np.argmax(S[i])
+        P[i, top], highest = 1.0, S[i, top]
+        for k in range(S.shape[1]):
+            S[i, k] -= highest
+
+
+@kernel
+def _rescale_tiny_weights(D: np.ndarray, sigma: np.ndarray, r: np.ndarray, P: np.ndarray) -> None:
+    """Tiny weights come from a difference that cancels, but ``r`` does not: rescale them to it."""
+    n, L = P.shape
+    for i in range(n):
+        p, top = P[i], np.argmax(P[i])
+        if not p[top] > NEARLY_ALL:
+            continue
+        distances, variance = D[i if len(D) > 1 else 0], 0.0
+        for j in range(L):
+            for k in range(L):
+                variance += 0.5 * sigma[i] * p[j] * distances[j, k] * p[k]
+        if variance > 0:
+            p[top] = 0.0
+            p *= r[i] ** 2 / variance
+            p[top] = 1 - p.sum()
