@@ -7,7 +7,7 @@ import numpy as np
 from advsvm.certify.budget import ROUNDING_SHARE, SPARE_BUDGET_SHARE, TRAINER_SHARE
 from advsvm.trainers.objective import Objective, Point, SecondMoment
 from advsvm.trainers.proposer import Proposer
-from advsvm.trainers.replies import forecast, repairs
+from advsvm.trainers.replies import forecast, repaired_forecast, repairs
 from advsvm.trainers.search import line_search
 from advsvm.trainers.smoothing import Smoothing
 from advsvm.trainers.steps import Steps
@@ -63,7 +63,7 @@ class Descent:
             last = self.iteration >= max_iter or self.stalls > MAX_STALLS
             last |= self.refusals > MAX_REFUSALS
             target = self.lower if watched else self.upper - self.allowed
-            if last or (self.point.worth >= target and self._forecast() >= target):
+            if last or self._may_prove(target):
                 self._raise_lower()
             if last or self.upper - self.lower <= self.allowed:
                 last |= self._check_model()
@@ -71,6 +71,16 @@ class Descent:
                 callback(self.iteration, self.lower, min(self.upper, self.proved))
             if not last and (self.iteration % PATIENCE == 0 or self.stalls == MAX_STALLS // 2):
                 self._review()
+
+    def _may_prove(self, target: float) -> bool:
+        """Whether the reply is worth a check, by ever closer and dearer guesses at its bound."""
+        objective, point = self.objective, self.point
+        if not (point.worth >= target and self._forecast() >= target):
+            return False
+        if objective.space.has_axes:  # a check then costs little more than the next guess
+            return True
+        repair = next(repairs(objective, point, self.tol))
+        return repaired_forecast(objective, point, repair, self.tol) >= target
 
     def _raise_lower(self) -> None:
         needed = self.upper - self.allowed

@@ -37,6 +37,14 @@ def forecast(objective: Objective, point: Point, tol: float) -> float:
     return float(worth / max(share, 1.0)) if _negligible(objective, rest, tol) else 0.0
 
 
+def repaired_forecast(objective: Objective, point: Point, repair: Repair, tol: float) -> float:
+    """A closer guess, which counts what the repair does to the gradient. It takes one pass."""
+    sums = objective.rows.reduce(passes.repaired_sums, point.query, repair)
+    worth = point.worth if objective.log else sums["flows"].sum()
+    repaired = replace(point, sums=sums, gradient=objective.gradient(point, sums), worth=worth)
+    return forecast(objective, repaired, tol)
+
+
 def repairs(objective: Objective, point: Point, tol: float) -> Iterator[Repair]:
     """Repairs of the reply at ``point`` that are worth a check, the cheapest first."""
     flows = point.sums["flows"]
@@ -84,7 +92,7 @@ def _tilted(
     H[np.diag_indices(len(H))] += H.diagonal() == 0
     triangle, tilt = factor(H), np.zeros_like(point.V)
     for _ in range(REFINEMENTS):
-        error = rows.reduce(passes.repaired_gradient, query, repair)["gradient"] + moves
+        error = rows.reduce(passes.repaired_sums, query, repair)["gradient"] + moves
         step = lapack.dpotrs(triangle, (error @ basis).ravel(), lower=True)[0]
         tilt = tilt - step.reshape(k, -1) @ basis.T
         repair = replace(repair, tilt=tilt)
