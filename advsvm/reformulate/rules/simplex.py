@@ -27,6 +27,10 @@ class Simplex(Rule):
             return None
         return "a maximum of affine pieces under a fixed mean and one bound on E‖δ‖²"
 
+    def rows_at_once(self) -> int:
+        """Half as many as usual, since the check of a square holds several arrays of atoms."""
+        return super().rows_at_once() // 2
+
     def apply(self, problem: Problem) -> Formula:
         found = self.terms if self.terms and self.rows_share_terms else terms(problem) or []
         term, loss, rows = budget_term(found), problem.loss, np.arange(problem.n)
@@ -45,11 +49,11 @@ class Simplex(Rule):
         price = np.where(sigma > 0, alpha, np.nan)[:, None]
         dual = term_dual(problem.X, found, beta, [(price, None if paraboloid else away)])
 
-        used = np.argsort(p == 0, axis=1, kind="stable")[:, : (p > 0).sum(axis=1).max()]
+        used = np.argsort(-p, axis=1)[:, : (p > 0).sum(axis=1).max()]
         weights, stretch = p[rows[:, None], used], np.sqrt(sigma / positive(variance))[:, None]
-        points = (
-            problem.X[:, None] + away[rows[:, None], used] * (stretch * (weights > 0))[..., None]
-        )
+        points = away.reshape(-1, problem.d).take(loss.count * rows[:, None] + used, axis=0)
+        points *= (stretch * (weights > 0))[..., None]
+        points += problem.X[:, None]
         atoms = Atoms(points, weights, used, np.zeros(problem.n, bool))
         if term.constraint.relation == "==" and len(flat := np.flatnonzero(variance == 0)):
             atoms = atoms.replaced(flat, _any_spread(problem.X[flat], sigma[flat], heaviest[flat]))
