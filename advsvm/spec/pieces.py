@@ -106,7 +106,8 @@ class Loss:
         """Each piece at each of the ``points`` ``(n, m, d)``, as ``(n, m, L)``."""
         n, m, d = points.shape
         if self.A.shape[0] == 1:
-            products = (points.reshape(n * m, d) @ self.A[0].map(np.transpose)).reshape(n, m, -1)
+            # This order leaves each piece's values together in memory, so maxima are fast.
+            products = (self.A[0] @ points.reshape(n * m, d).T).map(np.transpose).reshape(n, m, -1)
         else:
             products = points @ self.A.map(lambda A: A.swapaxes(1, 2))
         return products + self.b[:, None]
@@ -114,7 +115,7 @@ class Loss:
     def heights(self, points: Array) -> Array:
         """The pieces ``(n, L)`` at one point of each row, ``(n, d)``, without their rounding."""
         A = self.A.mid
-        return (points @ A[0].T if len(A) == 1 else np.vecdot(A, points[:, None])) + self.b.mid
+        return ((A[0] @ points.T).T if len(A) == 1 else np.vecdot(A, points[:, None])) + self.b.mid
 
     # ---- The loss as a function of its coefficients θ ----
 
@@ -219,7 +220,7 @@ class Hinge(Loss):
         return super().offset_map(n)[0], 1.0 * ~self._is_label().ravel()
 
     def _is_label(self) -> Array:
-        return np.arange(self.count) == self.labels[:, None]
+        return (np.arange(self.count)[:, None] == self.labels).T  # laid out as the scores are
 
     def _pick(self, first: int, shape: tuple[int, ...], n: int) -> sp.csr_array:
         index = _numbered(first, shape, n)
