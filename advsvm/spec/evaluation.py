@@ -191,7 +191,8 @@ def _function_interval(node: Node, args: list[Interval]) -> Interval:
     if node.op == "max":
         return _shaped(u.max(axis=-1), node)
     if node.op == "sum_squares":
-        return _shaped(_flat(u).dot(_flat(u)), node)
+        v = _flat(u)
+        return _shaped(v.dot(v), node)
     if node.op == "norm":
         return _shaped(norm_interval(_flat(u), node.data), node)
     if node.op == "indicator":

@@ -144,11 +144,14 @@ class Interval:
         """The inner products along the last axis."""
         other = as_interval(other)
         size = np.abs(self.mid)
-        radius = self.shape[-1] * EPS * np.vecdot(size, np.abs(other.mid))
+        other_size = size if other is self else np.abs(other.mid)
+        radius = self.shape[-1] * EPS * np.vecdot(size, other_size)
         if not self.exact:
-            radius = radius + np.vecdot(self.radii, other.magnitude)
+            radius = radius + np.vecdot(self.radii, other_size)
         if not other.exact:
             radius = radius + np.vecdot(size, other.radii)
+        if not (self.exact or other.exact):
+            radius = radius + np.vecdot(self.radii, other.radii)
         return Interval(np.vecdot(self.mid, other.mid), radius)
 
     def total(self) -> "Interval":
