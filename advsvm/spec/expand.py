@@ -18,7 +18,7 @@ from advsvm.errors import SpecError
 from advsvm.spec.adversary import call
 from advsvm.spec.arrays import as_floats
 from advsvm.spec.interval import Array, Interval, concatenate, exact_sum
-from advsvm.spec.nodes import PRODUCTS, Node, linear_maps, selection
+from advsvm.spec.nodes import BY_MATRIX, PRODUCTS, Node, linear_maps, selection
 from advsvm.spec.pieces import Loss
 from advsvm.spec.trees import quote, read
 
@@ -152,6 +152,8 @@ class _Expansion:
             return -self.affine(node.args[0])
         if node.op == "add" and all(arg.size == node.size for arg in node.args):
             return reduce(_add, map(self.affine, node.args))
+        if node.op in BY_MATRIX:
+            return _times(node.data, _stack([self.affine(arg) for arg in node.args]))
         terms = _given_terms(node)
         if terms is None:
             parts = [_rounded(_times(M, self.affine(arg)), node) for arg, M in _matrices(node)]
