@@ -4,6 +4,8 @@ The bounds are proved for our trees and pieces. That those say what the user wro
 that is checked only at points: at some atoms of the distribution, and at random points round them.
 """
 
+from functools import lru_cache
+
 import cvxpy as cp
 import numpy as np
 
@@ -23,7 +25,7 @@ DISTANCES = (0.3, 3.0, 1e3)
 
 def misread(problem: Problem, atoms: Atoms | None) -> str | None:
     """The first expression on which we and CVXPY disagree, quoted, or None."""
-    rows = np.unique(np.linspace(0, problem.n - 1, SAMPLED_ROWS).astype(int))
+    rows = _evenly_spaced(problem.n, SAMPLED_ROWS)
     few = problem.take(rows)
     points = _sample_points(few.X, None if atoms is None else atoms.take(rows))
     with np.errstate(all="ignore"):
@@ -41,12 +43,22 @@ def misread(problem: Problem, atoms: Atoms | None) -> str | None:
 
 def _sample_points(X: Array, atoms: Atoms | None) -> Array:
     own = X[:, None] if atoms is None else atoms.points
-    own = own[:, np.unique(np.linspace(0, own.shape[1] - 1, SAMPLED_ATOMS).astype(int))]
+    own = own[:, _evenly_spaced(own.shape[1], SAMPLED_ATOMS)]
     reach = np.abs(own - X[:, None]).mean(axis=1, keepdims=True)
     reach = np.where(reach > 0, reach, np.maximum(np.abs(X[:, None]), 1))
-    noise = np.random.default_rng(0).normal(size=(len(DISTANCES), X.shape[1]))
-    moves = np.array(DISTANCES)[:, None] * noise * reach
+    moves = _random_moves(X.shape[1]) * reach
     return np.hstack([own, X[:, None] + moves, X[:, None] - moves])
+
+
+def _evenly_spaced(n: int, count: int) -> Array:
+    """At most ``count`` positions among ``n``, with the first and the last."""
+    return np.array(sorted({(n - 1) * k // (count - 1) for k in range(count)}))
+
+
+@lru_cache(maxsize=1)
+def _random_moves(d: int) -> Array:
+    """One move at each of the distances. They are the same in every call."""
+    return np.array(DISTANCES)[:, None] * np.random.default_rng(0).normal(size=(len(DISTANCES), d))
 
 
 def _reads_constraint(c: Constraint, problem: Problem, points: Array, slack: Interval) -> bool:
@@ -67,7 +79,7 @@ def _values(
             id(leaf): leaves[name][row, atom if name == "xbar" else 0]
             for name, leaf in symbols.items()
         }
-        values[row, atom] = np.ravel(cvxpy_value(expr, given))
+        values[row, atom] = cvxpy_value(expr, given).ravel()
     return values
 
 
