@@ -199,15 +199,16 @@ def _matrix(expr: cp.Expression) -> sp.csr_array:
 
 def read_constraint(constraint: cp.Constraint, leaves: dict[int, str]) -> tuple[str, Node, Node]:
     """Return the relation (``<=``, ``==`` or ``<<``) and its left and right sides."""
-    kind, zero = type(constraint).__name__, cp.Constant(0)
+    kind = type(constraint).__name__
     if kind in ("Inequality", "Equality"):
         relation, (left, right) = "<=" if kind == "Inequality" else "==", constraint.args
     elif kind in ("NonNeg", "Zero"):
-        relation, left, right = "<=" if kind == "NonNeg" else "==", zero, constraint.args[0]
+        relation = "<=" if kind == "NonNeg" else "=="
+        left, right = cp.Constant(0), constraint.args[0]
     elif kind == "PSD":
         # CVXPY keeps only `right + (-left)`.
         relation, expr = "<<", constraint.args[0]
-        terms = expr.args if _kind(expr) == "AddExpression" else [expr, zero]
+        terms = expr.args if _kind(expr) == "AddExpression" else [expr, cp.Constant(0)]
         last = terms[-1]
         left = last.args[0] if _kind(last) == "NegExpression" else -last
         right = sum(terms[1:-1], terms[0])
@@ -307,6 +308,8 @@ def cvxpy_value(expr: cp.Expression, values: dict[int, np.ndarray]) -> np.ndarra
         value = _written_norm(expr, args[0]) if _kind(expr) == "Pnorm" else expr.numeric(args)
     else:
         value = expr.value
+    if type(value) in (np.ndarray, np.float64) and value.shape == expr.shape:
+        return value
     return np.reshape(value.toarray() if sp.issparse(value) else value, expr.shape)
 
 
