@@ -40,8 +40,7 @@ class Evaluator:
 
     def __call__(self, node: Node) -> Array:
         if node not in self._values:
-            with np.errstate(all="ignore"):
-                self._values[node] = self._apply(node, [self(arg) for arg in node.args])
+            self._values[node] = self._apply(node, [self(arg) for arg in node.args])
         return self._values[node]
 
     def flat(self, node: Node) -> Array:
@@ -52,6 +51,7 @@ class Evaluator:
         """Whether every leaf of the node has a value here."""
         return node.uses & {"xbar", "x", "row_data"} <= self.leaves.keys()
 
+    @np.errstate(all="ignore")
     def _apply(self, node: Node, args: list[Array]) -> Array:
         if not args:
             return node.data[None, None] if node.op == "const" else self.leaves[node.op]
@@ -88,13 +88,13 @@ class IntervalEvaluator:
 
     def __call__(self, node: Node) -> Interval:
         if node not in self._values:
-            with np.errstate(all="ignore"):
-                self._values[node] = self._apply(node, [self(arg) for arg in node.args])
+            self._values[node] = self._apply(node, [self(arg) for arg in node.args])
         return self._values[node]
 
     def flat(self, node: Node) -> Interval:
         return _flat(self(node))
 
+    @np.errstate(all="ignore")
     def _apply(self, node: Node, args: list[Interval]) -> Interval:
         if not args:
             return as_interval(
@@ -245,7 +245,7 @@ def _lines(array: Array, lead: tuple[int, ...]) -> Array:
 
 
 def _flat(value: Value) -> Value:
-    return value.reshape(*value.shape[:2], -1)
+    return value if len(value.shape) == 3 else value.reshape(*value.shape[:2], -1)
 
 
 def _shaped(value: Value, node: Node) -> Value:

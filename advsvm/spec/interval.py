@@ -70,7 +70,7 @@ class Interval:
         return Interval(rearrange(self.mid), rearrange(self.radii))
 
     def reshape(self, *shape: int) -> "Interval":
-        return self if shape == self.shape else self.map(lambda array: np.reshape(array, shape))
+        return self if shape == self.shape else self.map(lambda array: array.reshape(shape))
 
     def __getitem__(self, index: Index) -> "Interval":
         return self.map(lambda array: array[index])
