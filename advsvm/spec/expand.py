@@ -216,9 +216,11 @@ def _given_terms(node: Node) -> tuple[Node, Array, Array, cp.Expression] | None:
 
 
 def _times(M: sp.csr_array, table: Table) -> Table:
-    if isinstance(table, Interval):
-        return (table.map(np.transpose) @ M.T).map(np.transpose)
-    return M @ table
+    if not isinstance(table, Interval):
+        return M @ table
+    if (np.diff(M.indptr) == 1).all() and (M.data == 1).all():  # it only picks lines
+        return table[M.indices]
+    return (table.map(np.transpose) @ M.T).map(np.transpose)
 
 
 def _weighted(weights: Interval, table: Interval) -> Interval:
