@@ -36,7 +36,7 @@ class Minorant:
     slope_terms: Array
     imbalance: Interval  # (K,): the mass that each class gets, less what it gives
     imbalance_terms: Array
-    class_sizes: Array  # (K, d): each class's weighted sum of |x|
+    largest_mean: Array  # (d,): the largest of the classes' means of |x|
     sums: Sums  # with those that the moves asked for
 
     @classmethod
@@ -45,14 +45,13 @@ class Minorant:
     ) -> "Minorant":
         sums = rows.reduce(_chunk_sums, survey.layout, masses, log, moves)
         rounding, flows = survey.rounding, sums["flows"]
+        largest_mean = (sums.pop("class_sizes") / survey.class_weights[:, None]).max(axis=0)
         # The entropy of a mass near 1 has an absolute error.
         value = sums["value"] - rounding * (sums["value"] + log * survey.total_weight)
         slope = Interval(sums["slope"], rounding * sums["slope_terms"])
         gets, gives = flows.sum(axis=0), flows.sum(axis=1)
         imbalance = Interval(gets - gives, rounding * (gets + gives))
-        return cls(
-            value, slope, sums["slope_terms"], imbalance, gets + gives, sums["class_sizes"], sums
-        )
+        return cls(value, slope, sums["slope_terms"], imbalance, gets + gives, largest_mean, sums)
 
     def is_flat(self, directions: Array | None, intercepts: bool) -> bool:
         """Whether it is constant to rounding along these columns (None for all), and in ``c``."""
@@ -74,8 +73,7 @@ class Minorant:
         until ``c`` drops out. The multiples that involve class ``k`` add up to ``|imbalance_k|``.
         """
         amounts = self.imbalance.magnitude * (1 + 4 * survey.rounding)
-        largest_mean = (self.class_sizes / survey.class_weights[:, None]).max(axis=0)
-        radius = amounts[:, None] * largest_mean
+        radius = amounts[:, None] * self.largest_mean
         radius += self.slope.radius
         return Interval(self.slope.mid, radius), float((amounts / survey.class_weights).sum())
 

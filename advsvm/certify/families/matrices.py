@@ -11,6 +11,21 @@ from advsvm.spec.interval import EPS, Array, Interval
 UNDERFLOW = float(np.finfo(float).tiny)
 """Squares can underflow where the data does not. Each then errs by far less than this."""
 
+BLOCK_COLUMNS = 4096
+"""Wide matrices are worked through in blocks, whose intermediate results stay in the cache."""
+
+
+def column_blocks(A: Interval) -> list[Interval]:
+    """At least one block, which may be empty."""
+    starts = range(0, max(A.shape[1], 1), BLOCK_COLUMNS)
+    return [A[:, start : start + BLOCK_COLUMNS] for start in starts]
+
+
+def row_lengths(A: Interval, p: float) -> Array:
+    """No less than the ``p``-norm of each row, which is the norm of its blocks' norms."""
+    parts = [lengths(block.magnitude, p) for block in column_blocks(A)]
+    return parts[0] if len(parts) == 1 else lengths(np.column_stack(parts), p)
+
 
 def lengths(sizes: Array, p: float) -> Array:
     """No less than the ``p``-norm of each row of the non-negative ``sizes``."""

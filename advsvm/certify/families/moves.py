@@ -6,13 +6,16 @@ cancel the slope *exactly*, and bounds their cost from above. It never has to wr
 """
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import numpy as np
 
 from advsvm.certify.families.matrices import (
+    column_blocks,
     gram,
     largest_eigenvalue,
-    lengths,
+    row_lengths,
     row_sums,
     solve,
     squared_distances,
@@ -56,7 +59,7 @@ class NormMoves(Moves):
     p: float
 
     def share(self, slope: Interval, sums: Sums, survey: Survey) -> float:
-        cost = lengths(slope.magnitude, self.p).sum()
+        cost = row_lengths(slope, self.p).sum()
         return cost / survey.total_sigma * (1 + 2 * survey.rounding)
 
 
@@ -84,7 +87,7 @@ class WassersteinMoves(Moves):
         cost = 0.0
         for j in range(K - 1):  # a class at a time, since the rows may be very long
             repaired = leftover[j + 1 :] - leftover[j] + T[first == j]
-            cost += lengths(repaired.magnitude, self.p).sum()
+            cost += row_lengths(repaired, self.p).sum()
         return cost / survey.total_sigma * (1 + 2 * survey.rounding)
 
 
@@ -111,10 +114,10 @@ class VarianceMoves(Moves):
         if not free.any():  # no mass leaves any label, so the slope is zero
             return 0.0
         laplacian = (np.diag(degrees) - links)[free][:, free]
-        found = solve(Interval(laplacian, survey.rounding * np.abs(laplacian)), slope[free])
-        points = Interval(np.zeros(slope.shape), np.zeros(slope.shape))
-        points.mid[free], points.radius[free] = found.mid, found.radius  # type: ignore[index]
-        needed = squared_distances(gram(points)).high
+        system = Interval(laplacian, survey.rounding * np.abs(laplacian))
+        products = reduce(add, (gram(solve(system, part[free])) for part in column_blocks(slope)))
+        placed = np.eye(len(free))[:, free]  # the other points are zero
+        needed = squared_distances(products.map(lambda G: placed @ G @ placed.T)).high
         linked = links > 0
         return (needed[linked] / self.distances[linked]).max() * (1 + 2 * survey.rounding)
 

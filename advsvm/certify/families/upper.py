@@ -13,7 +13,7 @@ import numpy as np
 
 from advsvm.certify.families import worst_rows
 from advsvm.certify.families.candidate import Maximiser
-from advsvm.certify.families.matrices import gram, lengths, square_factor, squared_distances
+from advsvm.certify.families.matrices import gram, row_lengths, square_factor, squared_distances
 from advsvm.certify.families.rows import Block, Matrix, Rows, Sums, Survey
 from advsvm.spec.family import Family
 from advsvm.spec.interval import EPS, Array, Interval
@@ -92,8 +92,8 @@ def _steepest_slope(W: Array, family: Family) -> float:
     The loss rises by at most ``max_k (w_k - w_y)·δ``. If ``E δ = 0``, then ``w_y`` drops out.
     """
     if family.kind == "norm":
-        return lengths(np.abs(W), family.q).max()
-    steepest = [lengths(np.abs(W[k:] - W[k - 1]), family.q).max() for k in range(1, len(W))]
+        return row_lengths(Interval(W), family.q).max()
+    steepest = [row_lengths(Interval(W[k:] - W[k - 1]), family.q).max() for k in range(1, len(W))]
     return np.max(steepest) * (1 + EPS)
 
 
