@@ -95,7 +95,9 @@ def evaluate(chunk: Chunk, query: Query) -> Sums:
     scores = np.ascontiguousarray(design.scores(query.V))
     _margins(scores, query.V[:, -1].copy(), chunk.y, query.loss.margin, block.S)
     values = sum((query.loss.reply(part) for _, part in _parts(block)), np.zeros(3))
-    return {"values": values, "lost": int(lost), **_linearise(chunk, query, block)}
+    spread = sum(query.loss.spread(part) for _, part in _parts(block))
+    sums = _linearise(chunk, query, block)
+    return {"values": values, "lost": int(lost), "spread": spread, **sums}
 
 
 def masses(query: Query, repair: Repair, chunk: Chunk) -> np.ndarray:
@@ -113,10 +115,17 @@ def masses(query: Query, repair: Repair, chunk: Chunk) -> np.ndarray:
     return P
 
 
-def repaired_sums(chunk: Chunk, query: Query, repair: Repair) -> Sums:
-    """The gradient against the `masses`, their flows and their spread."""
+def repaired_gradient(chunk: Chunk, query: Query, repair: Repair) -> Sums:
+    """The gradient against the `masses`."""
     P = masses(query, repair, chunk)
-    return _linearise(chunk, query, replace(chunk.state["block"], P=P))
+    return {"gradient": _linearise(chunk, query, replace(chunk.state["block"], P=P))["gradient"]}
+
+
+def repaired_sums(chunk: Chunk, query: Query, repair: Repair) -> Sums:
+    """The same with their flows and their spread. With no tilt, no mass is negative."""
+    block = replace(_recall(chunk, query)[0], P=masses(query, repair, chunk))
+    spread = sum(query.loss.spread(part) for _, part in _parts(block))
+    return {"spread": spread, **_linearise(chunk, query, block)}
 
 
 def tilt_hessian(chunk: Chunk, query: Query, repair: Repair) -> Sums:
@@ -211,13 +220,12 @@ def _parts(block: Block) -> Iterator[tuple[int, Block]]:
 
 
 def _linearise(chunk: Chunk, query: Query, block: Block) -> Sums:
-    """The gradient against the replies ``block.P``, their flows between classes and spread."""
+    """The gradient against the replies ``block.P``, and their flows from label to class."""
     K, k = query.frame.n_classes, len(query.V)
     R, flows = np.empty((len(block.P), k)), np.zeros((K, K))
     _residuals(block.P, chunk.y, block.weights, R, flows)
     totals = (flows.sum(axis=0) - flows.sum(axis=1))[K - k :]
-    spread = sum(query.loss.spread(part) for _, part in _parts(block))
-    return {"gradient": chunk.state["design"].pull(R, totals), "flows": flows, "spread": spread}
+    return {"gradient": chunk.state["design"].pull(R, totals), "flows": flows}
 
 
 @kernel

@@ -92,7 +92,7 @@ def _tilted(
     H[np.diag_indices(len(H))] += H.diagonal() == 0
     triangle, tilt = factor(H), np.zeros_like(point.V)
     for _ in range(REFINEMENTS):
-        error = rows.reduce(passes.repaired_sums, query, repair)["gradient"] + moves
+        error = rows.reduce(passes.repaired_gradient, query, repair)["gradient"] + moves
         step = lapack.dpotrs(triangle, (error @ basis).ravel(), lower=True)[0]
         tilt = tilt - step.reshape(k, -1) @ basis.T
         repair = replace(repair, tilt=tilt)
