@@ -139,6 +139,21 @@ def spread_masses(K, value):
     return np.where(np.eye(K) > 0, 1 - float(value), float(value) / (K - 1))
 
 
+@pytest.mark.parametrize(
+    "kind, p", [("norm", 1), ("norm", 3), ("norm", np.inf), ("wasserstein", 2), ("square", 2)]
+)
+def test_blocks_of_columns_give_the_bounds_of_whole_rows(kind, p, monkeypatch):
+    rng, d = np.random.default_rng(0), 7
+    y = np.arange(30) % 3
+    rows = MemoryRows(rng.normal(size=(30, d)) + np.eye(3, d)[y], y, 3)
+    family = Family(kind, 0.05, float(p))
+    whole = train(rows, family)
+    monkeypatch.setattr(matrices, "BLOCK_COLUMNS", 2)
+    blocks = train(rows, family)
+    assert (blocks.lower, blocks.upper) == pytest.approx((whole.lower, whole.upper), rel=1e-10)
+    assert blocks.upper - blocks.lower <= 1e-6
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @settings(max_examples=40)
 @given(rng=SEEDS)

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from sklearn.datasets import load_breast_cancer, load_digits
 from trainers.programs import Instance, assert_certified, assert_optimal, assert_same, blobs
 
+from advsvm.certify.families.checker import Checker
 from advsvm.errors import SpecError
 from advsvm.spec.family import Family
 from advsvm.trainers import train
@@ -116,6 +117,21 @@ def test_a_weak_adversary_on_separable_classes(family):
     X, y = load_digits(n_class=6, return_X_y=True)
     weak = Instance(X[:40, 16:40] / 16, y[:40], family, fit_intercept=False)
     assert_optimal(weak, weak.fit(max_iter=250))
+
+
+def test_wide_rows_are_checked_only_when_the_reply_will_do(monkeypatch):
+    rng, y = np.random.default_rng(0), np.arange(300) % 5
+    words = (rng.zipf(1.2, (300, 20)) + 50 * y[:, None] * (rng.random((300, 20)) < 0.1)) % 4000
+    X = sp.csr_array((np.full(6000, 0.2), (np.arange(300).repeat(20), words.ravel())), (300, 4000))
+    checks, raise_lower = [], Checker.raise_lower
+
+    def counted(checker, reply):
+        checks.append(reply)
+        return raise_lower(checker, reply)
+
+    monkeypatch.setattr(Checker, "raise_lower", counted)
+    assert_certified(Instance(X, y, Family("square", 1e-4)).fit())
+    assert len(checks) == 1
 
 
 def test_rounding_in_the_span_is_not_learnt():
