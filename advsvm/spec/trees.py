@@ -308,8 +308,8 @@ def cvxpy_value(expr: cp.Expression, values: dict[int, np.ndarray]) -> np.ndarra
         value = _written_norm(expr, args[0]) if _kind(expr) == "Pnorm" else expr.numeric(args)
     else:
         value = expr.value
-    if type(value) in (np.ndarray, np.float64) and value.shape == expr.shape:
-        return value
+    if isinstance(value, (np.ndarray, np.generic)):
+        return np.asarray(value).reshape(expr.shape)
     return np.reshape(value.toarray() if sp.issparse(value) else value, expr.shape)
 
 
