@@ -121,6 +121,13 @@ def repaired_gradient(chunk: Chunk, query: Query, repair: Repair) -> Sums:
     return {"gradient": _linearise(chunk, query, replace(chunk.state["block"], P=P))["gradient"]}
 
 
+def repaired_sums(chunk: Chunk, query: Query, repair: Repair) -> Sums:
+    """The same with their flows and their spread. With no tilt, no mass is negative."""
+    block = replace(_recall(chunk, query)[0], P=masses(query, repair, chunk))
+    spread = sum(query.loss.spread(part) for _, part in _parts(block))
+    return {"spread": spread, **_linearise(chunk, query, block)}
+
+
 def tilt_hessian(chunk: Chunk, query: Query, repair: Repair) -> Sums:
     """How that gradient changes with the tilt. This is the log-loss's `hessian` at the masses."""
     P = masses(query, repair, chunk)
