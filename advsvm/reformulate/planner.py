@@ -12,6 +12,7 @@ from advsvm.errors import SpecError
 from advsvm.reformulate.rule import Program, Reduction, Rule
 from advsvm.reformulate.rules.enclosing_ball import EnclosingBall
 from advsvm.reformulate.rules.general import General, OnEdge
+from advsvm.reformulate.rules.one_direction import OneDirection
 from advsvm.reformulate.rules.shared import Shared
 from advsvm.reformulate.rules.simplex import Simplex
 from advsvm.reformulate.rules.span import Span
@@ -28,6 +29,7 @@ RULES: tuple[type[Rule], ...] = (
     TwoPieces,
     Shared,
     PooledBall,
+    OneDirection,
     Span,
     OnEdge,
     General,

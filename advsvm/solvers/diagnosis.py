@@ -11,6 +11,7 @@ from advsvm.certify.lower import Measurement
 from advsvm.certify.reading import misread
 from advsvm.certify.upper import upper_bound
 from advsvm.errors import EmptyAdversaryError
+from advsvm.reformulate.elliptical import Elliptical
 from advsvm.reformulate.rules.general import General
 from advsvm.solvers.backend import maximise
 from advsvm.solvers.conic import ScaledProgram
@@ -30,7 +31,7 @@ def refuse_empty(problem: Problem) -> None:
 
     That is Farkas's lemma: multipliers that bound the loss 0 by a negative number.
     """
-    if family(terms(problem)):
+    if family(terms(problem)) or Elliptical.of(problem):  # these are never empty
         return
     zero = problem.with_loss(Loss.flat(problem.d))
     with np.errstate(all="ignore"):

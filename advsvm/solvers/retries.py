@@ -7,6 +7,7 @@ import numpy as np
 
 from advsvm.certify.candidate import Atoms, Candidate, DualPoint
 from advsvm.reformulate.rules.general import General
+from advsvm.reformulate.rules.span import Span
 from advsvm.reformulate.scaling import choose_scaling
 from advsvm.reformulate.sizes import TooLarge
 from advsvm.solvers.attempts import Attempt, careful, first, rescaled, tightened, without_limits
@@ -87,15 +88,20 @@ class Loop:
         self._attempt(careful, rows)
 
     def back_up(self, rows: Array) -> None:
-        """Under ``form="auto"``, the general program stands behind every shortcut."""
-        if (
-            self.options.form == "auto"
-            and not isinstance(self.route.rule, General)
-            and len(rows) <= MOST_IN_BACKUP
-        ):
-            self.route = self._general_route()
+        """Under ``form="auto"``, the general program stands behind every shortcut.
+
+        Under a matrix of moments it is slow, and is first tried on the span of the pieces.
+        """
+        rule = self.route.rule
+        if self.options.form != "auto" or isinstance(rule, General) or len(rows) > MOST_IN_BACKUP:
+            return
+        routes, span = [self._general_route()], Span(self.problem, "auto", None)
+        if not isinstance(rule, Span) and span.refusal() is None:
+            routes.insert(0, Route(span, self.options))
+        for route in routes:
             for attempt in (first, careful):
                 if len(rows := self.tally.open_rows()):
+                    self.route = route
                     self._attempt(attempt, rows)
 
     def rescale(self, rows: Array) -> None:

@@ -19,7 +19,7 @@ from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Constraint, trace
 from advsvm.spec.trees import degree, square_root
 
-_Sum = list[tuple[np.ndarray, Node]]  # coefficients, one for all rows or one for each
+Sum = list[tuple[np.ndarray, Node]]  # coefficients, one for all rows or one for each
 
 
 @dataclass(frozen=True)
@@ -160,7 +160,7 @@ def _term(c: Constraint, at: Evaluator, d: int) -> Term | None:
         factor = _displacement(c.slack, at)
         if factor is not None:
             return Term(c, "mean", 2.0, -factor, np.zeros(1), c.slack, factor)
-    parts = _collect(c.slack, at)
+    parts = summands(c.slack, at)
     random = [(k, node) for k, node in parts if node.random]
     fixed = [(k, node) for k, node in parts if not node.random]
     if len(random) != 1 or len(c.moments) > 1 or not all(at.knows(node) for _, node in fixed):
@@ -229,7 +229,7 @@ def _role(node: Node, at: Evaluator, d: int) -> _Role | None:
 def _displacement(node: Node, at: Evaluator) -> np.ndarray | None:
     """The non-zero ``k`` for which a node, in its order of entries, is ``k * (xbar - x)``."""
     total = {"xbar": np.zeros(1), "x": np.zeros(1)}
-    for k, part in _collect(node, at):
+    for k, part in summands(node, at):
         if part.op in total and part.size == node.size:
             total[part.op] = total[part.op] + k
         elif part.op != "const" or part.data.any():
@@ -238,12 +238,12 @@ def _displacement(node: Node, at: Evaluator) -> np.ndarray | None:
     return k if k.all() and np.isfinite(k).all() and (k == -total["x"]).all() else None
 
 
-def _collect(node: Node, at: Evaluator) -> _Sum:
+def summands(node: Node, at: Evaluator) -> Sum:
     """Write a node as a sum of multiples of other nodes, looking through ``E`` and reshapes."""
     if node.op in ("add", "E") or node.reshapes:
-        return [part for arg in node.args for part in _collect(arg, at)]
+        return [part for arg in node.args for part in summands(arg, at)]
     if node.op == "neg":
-        return [(-k, part) for k, part in _collect(node.args[0], at)]
+        return [(-k, part) for k, part in summands(node.args[0], at)]
     if node.op in ("multiply", "divide"):
         for body, other in (node.args, node.args[::-1])[: 1 + (node.op == "multiply")]:
             if other.random or not at.knows(other) or not body.uses & {"xbar", "x"}:
@@ -251,5 +251,5 @@ def _collect(node: Node, at: Evaluator) -> _Sum:
             value = at(other).reshape(-1, other.size)
             if body.size == node.size and value.all() and (value == value[:, :1]).all():
                 scale = value[:, 0] if node.op == "multiply" else 1 / value[:, 0]
-                return [(k * scale, part) for k, part in _collect(body, at)]
+                return [(k * scale, part) for k, part in summands(body, at)]
     return [(np.ones(1), node)]

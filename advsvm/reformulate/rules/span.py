@@ -1,48 +1,52 @@
-"""Noise orthogonal to the slopes of the loss is wasted, so a point needs one coordinate per piece.
+"""Noise orthogonal to the slopes of the loss is wasted, so a point needs only their span.
 
-Accepts specs that see ``δ`` only through its mean and Euclidean length, or through a bound on its
-covariance, which has no preferred direction once it is whitened. The regions of a probability must
-be polyhedra, whose normals stand in for slopes. Emits the same spec in fewer dimensions. Exact:
-projecting on the span keeps the loss, and lengthens nothing.
+Accepts numbers in the loss, under a spec that has no preferred direction: an `Isotropic` or an
+`Elliptical` one. The regions of a probability must be polyhedra, whose normals stand in for slopes.
+Emits the same spec in fewer dimensions: one, if the loss sees only ``w @ xbar``. Exact: projecting
+on the span keeps the loss, and lengthens nothing.
 """
 
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 
-import cvxpy as cp
 import numpy as np
 
-from advsvm.certify.candidate import Candidate, DualPoint, known
+from advsvm.certify.candidate import Candidate
 from advsvm.certify.linear import jacobian
+from advsvm.reformulate.elliptical import Elliptical
+from advsvm.reformulate.isotropic import Isotropic
+from advsvm.reformulate.projection import Basis, Symmetry
 from advsvm.reformulate.rule import Reduction, Rule
-from advsvm.reformulate.terms import budget_term, term_dual
-from advsvm.spec.adversary import E, outer
-from advsvm.spec.interval import EPS, Array, Interval
+from advsvm.spec.interval import Array, Interval
 from advsvm.spec.nodes import Node, constant
 from advsvm.spec.pieces import Hinge, Loss
 from advsvm.spec.problem import Problem
-from advsvm.spec.structure import Term, fixes_mean, isotropic, terms
-from advsvm.spec.tracing import Condition, Constraint, symbolic
-
-_LEAST_VARIANCE = 4 * EPS  # of a correlation matrix, whose rounding hides anything smaller
+from advsvm.spec.structure import terms
+from advsvm.spec.tracing import Condition, Constraint
 
 
 class Span(Rule):
     forms = ("reduced", "auto")
 
-    def refusal(self) -> str | None:
-        loss, found = self.whole.loss, self.terms or []
-        rest = [term.constraint for term in found if term.role != "mean"]
-        if self._has_covariance:
-            bounded = rest[0].relation == "<<"
+    @cached_property
+    def symmetry(self) -> Symmetry | None:
+        return Isotropic.of(self.whole, self.terms) or Elliptical.of(self.whole)
+
+    def symmetry_on(self, problem: Problem) -> Symmetry:
+        """That of some rows of a problem that was accepted."""
+        if problem is self.whole:
+            found = self.symmetry
         else:
-            bounded = isotropic(found) and (
-                bool(self.family) or all(c.relation == "<=" for c in rest)
-            )
+            found = Isotropic.of(problem, terms(problem)) or Elliptical.of(problem)
+        assert found
+        return found
+
+    def refusal(self) -> str | None:
+        loss = self.whole.loss
         regions = [region.constraint for region in loss.regions]
         polyhedra = all(c.slack.affine and not c.semidefinite for c in regions)
-        pays = self.form == "reduced" or self._has_covariance or self.whole.d >= self._directions
-        if rest and bounded and polyhedra and pays and not loss.symbolic:
+        pays = self.form == "reduced" or self.whole.d >= self._directions
+        if polyhedra and not loss.symbolic and self.symmetry and (pays or self.symmetry.whitened):
             return None
         return (
             "numbers in the loss, under an adversary that sees δ only through its mean and its "
@@ -50,15 +54,13 @@ class Span(Rule):
         )
 
     def rows_at_once(self) -> int:
-        d, L = self.whole.d, self.whole.loss.count
-        exponent = 2 if self._has_covariance else 1
-        return min(
-            2**20 // (L * d**exponent), 2**13 // (L * min(self._directions, d) ** exponent), 256
-        )
-
-    @property
-    def _has_covariance(self) -> bool:
-        return self.family is not None and self.family.kind == "covariance"
+        assert self.symmetry
+        d, atoms = self.whole.d, self.whole.loss.count
+        exponent = 2 if self.symmetry.whitened else 1
+        in_program = atoms * min(self._directions, d) ** exponent
+        if self.symmetry.fixes_matrix:
+            atoms += d
+        return min(2**20 // (atoms * d**exponent), 2**13 // in_program, 256)
 
     @property
     def _directions(self) -> int:
@@ -66,71 +68,28 @@ class Span(Rule):
         return max(loss.count, sum(region.constraint.slack.size for region in loss.regions))
 
     def apply(self, problem: Problem) -> Reduction:
-        found, loss, X = terms(problem) or [], problem.loss, problem.X
-        at_x = problem.enclose(X[:, None])
-        normals = [jacobian(region.constraint.slack, at_x).mid for region in loss.regions]
-        # With the mean fixed, a slope that all pieces share earns nothing.
-        reference = loss.A.mid[:, 0] * (fixes_mean(found) and not isinstance(loss, Hinge))
+        symmetry, loss = self.symmetry_on(problem), problem.loss
+        at_centre = problem.enclose(symmetry.centre[:, None])
+        normals = [jacobian(region.constraint.slack, at_centre).mid for region in loss.regions]
+        shared_slope = loss.A.mid[:, 0] * (symmetry.fixes_mean and not isinstance(loss, Hinge))
         if normals:
             count = max(map(len, normals))
             spanning = np.hstack([np.broadcast_to(N, (count, *N.shape[1:])) for N in normals])
         else:
             spanning = loss.A.mid - (
-                loss.A.mid[:, :1] if isinstance(loss, Hinge) else reference[:, None]
+                loss.A.mid[:, :1] if isinstance(loss, Hinge) else shared_slope[:, None]
             )
-        basis = _Basis.of(spanning, budget_term(found))
-        rank = basis.moves.shape[2]
+        basis = symmetry.basis(spanning)
 
-        slopes = (loss.slopes().mid - reference[:, None]) @ basis.slopes
-        small = Loss(Interval(slopes), Interval(loss.heights(X)))
+        slopes = (loss.slopes().mid - shared_slope[:, None]) @ basis.slopes
+        small = Loss(Interval(slopes), Interval(loss.heights(symmetry.centre)))
         for k, (region, N) in enumerate(zip(loss.regions, normals)):
-            offsets = at_x.flat(region.constraint.slack).mid[:, 0]
+            offsets = at_centre.flat(region.constraint.slack).mid[:, 0]
             small = _with_region(small, f"region {k}", region, N @ basis.slopes, offsets)
-        budgets = np.column_stack(
-            [np.broadcast_to(t.bound.reshape(len(t.bound), -1)[:, 0], len(X)) for t in found]
-        )
-        constraints = symbolic(lambda z, x, data: _respell(found, z - x, data), (rank,), budgets)
-        smaller = Problem(
-            constraints,
-            small,
-            (rank,),
-            np.zeros((len(X), rank)),
-            budgets,
-            problem.weights,
-            problem.names,
-        )
-        back = partial(_back, problem, found, smaller, basis, reference)
-        return Reduction(smaller, back, f"project on the span of the pieces, of dimension {rank}")
-
-
-@dataclass(frozen=True)
-class _Basis:
-    """New coordinates ``z = projection @ δ``. A point ``z`` stands for ``δ = moves @ z``.
-
-    A slope ``a`` in the span equals ``(a @ slopes) @ projection``.
-    """
-
-    moves: Array
-    slopes: Array
-    projection: Array
-
-    @classmethod
-    def of(cls, spanning: Array, term: Term) -> "_Basis":
-        order = np.argsort(~spanning.any(axis=2), axis=1, kind="stable")
-        used = order[:, : max(spanning.any(axis=2).sum(axis=1).max(), 1)]
-        spanning = np.take_along_axis(spanning, used[..., None], axis=1)
-        if term.role != "outer":
-            Q = np.linalg.qr(spanning.swapaxes(1, 2))[0]
-            return cls(Q, Q, Q.swapaxes(1, 2))
-        # Whiten within the span. That needs no inverse of the covariance, which may be singular.
-        unit = np.sqrt(np.diag(term.bound[0]))[:, None]
-        inverse = np.divide(1, unit, out=np.zeros_like(unit), where=unit > 0)
-        correlation = inverse * term.bound[0] * inverse.T
-        Q = np.linalg.qr(unit * spanning.swapaxes(1, 2))[0]
-        variances, axes = np.linalg.eigh(Q.swapaxes(1, 2) @ correlation @ Q)
-        Q, deviations = Q @ axes, np.sqrt(np.maximum(variances, _LEAST_VARIANCE))[:, None]
-        projection = (inverse * Q / deviations).swapaxes(1, 2)
-        return cls(unit * (correlation @ Q) / deviations, unit * Q * deviations, projection)
+        smaller = symmetry.projected(small)
+        back = partial(_back, symmetry, smaller, basis, shared_slope)
+        rewrite = f"project on the span of the pieces, of dimension {smaller.d}"
+        return Reduction(smaller, back, rewrite)
 
 
 def _with_region(loss: Loss, name: str, region: Condition, normals: Array, offsets: Array) -> Loss:
@@ -147,62 +106,18 @@ def _with_region(loss: Loss, name: str, region: Condition, normals: Array, offse
     return replace(loss, regions=(*loss.regions, condition), leaves=loss.leaves | leaves)
 
 
-def _respell(found: list[Term], z: cp.Expression, budgets: cp.Expression) -> list[cp.Constraint]:
-    constraints = []
-    for index, term in enumerate(found):
-        c = term.constraint
-        if term.role == "mean":
-            constraints.append(E(z) == 0)
-        elif term.role == "outer":
-            constraints.append(E(outer(z)) << np.eye(z.size))
-        else:
-            length = cp.norm(z, 2) if term.role == "norm" else cp.sum_squares(z)
-            left = E(length, c.pooled) if c.moments else length
-            right = term.bound[0] if c.pooled else budgets[index]
-            constraints.append(left == right if c.relation == "==" else left <= right)
-    return constraints
-
-
 def _back(
-    problem: Problem,
-    found: list[Term],
+    symmetry: Symmetry,
     smaller: Problem,
-    basis: _Basis,
-    reference: Array,
+    basis: Basis,
+    shared_slope: Array,
     candidate: Candidate,
     tol: float,
 ) -> Candidate:
-    atoms, dual = candidate.atoms, candidate.dual
-    if atoms:
-        atoms = replace(
-            atoms, points=problem.X[:, None] + atoms.points @ basis.moves.swapaxes(1, 2)
-        )
-    return Candidate(
-        atoms, dual and _dual_back(problem, found, smaller, basis.projection, reference, dual)
-    )
-
-
-def _dual_back(
-    problem: Problem,
-    found: list[Term],
-    smaller: Problem,
-    P: Array,
-    reference: Array,
-    dual: DualPoint,
-) -> DualPoint:
-    rank, beta = smaller.d, reference
-    prices: list[tuple[Array, Array | None]] = []
-    for term, small in zip(found, terms(smaller) or []):
-        price, slopes = dual.multipliers[small.constraint], dual.slopes.get(small.node)
-        if term.role == "mean":
-            beta = beta + (known(price) @ P)[:, 0]
-        elif term.role == "outer":
-            ridge = 0 if dual.ridge is None else dual.ridge.max(axis=1)[..., None] * np.eye(rank)
-            matrix = P.swapaxes(1, 2) @ (known(price).reshape(-1, rank, rank) + ridge) @ P
-            prices.append((matrix.reshape(len(matrix), -1), None))
-        else:
-            prices.append((price[..., 0], None if slopes is None else -slopes @ P))
-    result = term_dual(problem.X, found, beta, prices)
-    for region, small_region in zip(problem.loss.regions, smaller.loss.regions):
-        result.multipliers[region.constraint] = dual.multipliers[small_region.constraint]
-    return result
+    atoms = candidate.atoms and symmetry.atoms_back(basis, candidate.atoms)
+    if candidate.dual is None:
+        return Candidate(atoms)
+    dual = symmetry.dual_back(smaller, basis.projection, shared_slope, candidate.dual)
+    for region, small in zip(symmetry.problem.loss.regions, smaller.loss.regions):
+        dual.multipliers[region.constraint] = candidate.dual.multipliers[small.constraint]
+    return Candidate(atoms, dual)

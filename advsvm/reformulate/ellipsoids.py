@@ -1,0 +1,125 @@
+"""Recognise a matrix of second moments, and a mean that is fixed or lies in an ellipsoid.
+
+The centre may be spelled as ``x`` or as a constant, and the second moments may be raw ones.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from advsvm.certify.linear import jacobian
+from advsvm.spec.evaluation import Evaluator
+from advsvm.spec.interval import Array
+from advsvm.spec.nodes import Node
+from advsvm.spec.problem import Problem
+from advsvm.spec.structure import summands
+from advsvm.spec.tracing import Constraint
+
+
+@dataclass(frozen=True)
+class SecondMoments:
+    """The slack is ``factor * (matrix - E (xbar - origin)(xbar - origin)ᵀ)``."""
+
+    constraint: Constraint
+    factor: float
+    matrix: Array
+    origin: Array
+
+
+@dataclass(frozen=True)
+class FixedMean:
+    """The slack is ``factor * (mean - E xbar)``."""
+
+    constraint: Constraint
+    factor: float
+    mean: Array
+
+
+@dataclass(frozen=True)
+class MeanEllipsoid:
+    """``‖u‖ <= radius``, for ``u = matrix @ E xbar + shift``.
+
+    The slack holds ``-factor`` times the ``node``, which is the length of ``u`` or its square.
+    """
+
+    constraint: Constraint
+    factor: float
+    node: Node
+    matrix: Array
+    shift: Array
+    radius: float
+
+
+class _Split(NamedTuple):
+    """An expression that equals ``fixed + factor * node``, with ``fixed`` ``(1 or n, size)``."""
+
+    fixed: Array
+    factor: float
+    node: Node
+
+
+def second_moments(c: Constraint, problem: Problem) -> SecondMoments | None:
+    d, at_zero = problem.d, _at_zero(problem)
+    if c.relation == "<=" or c.pooled or c.slack.shape != (d, d):
+        return None
+    slack = _split(c.slack, at_zero)
+    if slack is None or "E" in slack.node.uses or slack.node.outer_factor is None:
+        return None
+    move = _split(slack.node.outer_factor, at_zero)
+    if not c.moments or move is None or move.node.op != "xbar" or len(slack.fixed) > 1:
+        return None
+    factor = -slack.factor * move.factor**2
+    if factor < 0 and c.relation == "<<":
+        return None
+    return SecondMoments(c, factor, slack.fixed.reshape(d, d) / factor, -move.fixed / move.factor)
+
+
+def fixed_mean(c: Constraint, problem: Problem) -> FixedMean | None:
+    if c.relation != "==" or not c.moments or c.pooled:
+        return None
+    slack = _split(c.slack, _at_zero(problem))
+    if slack is None or slack.node.op != "xbar":
+        return None
+    return FixedMean(c, -slack.factor, -slack.fixed / slack.factor)
+
+
+def mean_ellipsoid(c: Constraint, problem: Problem) -> MeanEllipsoid | None:
+    if c.relation != "<=" or c.curved or c.pooled or c.slack.size > 1:
+        return None
+    at_zero = _at_zero(problem)
+    slack = _split(c.slack, at_zero)
+    if slack is None or slack.factor > 0 or len(slack.fixed) > 1 or slack.fixed < 0:
+        return None
+    node, bound = slack.node, slack.fixed.item() / -slack.factor
+    euclidean = node.op == "sum_squares" or (node.op == "norm" and node.data == 2)
+    if not (euclidean and "E" in node.uses and node.args[0].affine):
+        return None
+    matrix = jacobian(node.args[0], problem.enclose(problem.X[:, None])).mid
+    if len(matrix) > 1:
+        return None
+    shift = at_zero.flat(node.args[0])[:, 0]
+    radius = bound if node.op == "norm" else np.sqrt(bound)
+    return MeanEllipsoid(c, -slack.factor, node, matrix[0], shift, radius)
+
+
+def _at_zero(problem: Problem) -> Evaluator:
+    return problem.on(np.zeros((1, 1, problem.d)))
+
+
+def _split(expression: Node, at: Evaluator) -> _Split | None:
+    """None unless one term alone is random, with the same factor on every row."""
+    parts = summands(expression, at)
+    random = [(k, node) for k, node in parts if node.random]
+    if len(random) != 1:
+        return None
+    factor, node = random[0]
+    if len(factor) > 1 or node.size != expression.size:
+        return None
+    fixed = np.zeros((1, node.size))
+    for k, part in parts:
+        if not part.random:
+            if part.size not in (1, node.size):
+                return None
+            fixed = fixed + k[:, None] * at.flat(part)[:, 0]
+    return _Split(fixed, factor.item(), node)
