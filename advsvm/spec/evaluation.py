@@ -102,6 +102,8 @@ class IntervalEvaluator:
             )
         if node.op == "E":
             return _shaped(self._expect(_flat(args[0]), node.data), node)
+        if node.reshapes:
+            return _shaped(args[0], node)
         if node.op in BY_MATRIX:
             lead = _lead(args)
             lines = concatenate([arg.map(lambda array: _lines(array, lead)) for arg in args], 1)

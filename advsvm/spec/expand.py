@@ -17,6 +17,7 @@ import scipy.sparse as sp
 from advsvm.errors import SpecError
 from advsvm.spec.adversary import call
 from advsvm.spec.arrays import as_floats
+from advsvm.spec.flatten import flattened
 from advsvm.spec.interval import Array, Interval, concatenate, exact_sum
 from advsvm.spec.nodes import PRODUCTS, Node, linear_maps, selection
 from advsvm.spec.pieces import Loss
@@ -74,7 +75,7 @@ def _pieces(node: Node, d: int) -> Loss:
     loss, table = Loss(A, b, features=features, C=C), _plain(table)
     parts = [table[:, :d], table[:, d]] + ([table[:, d + 1 :]] if F else [])
     parts += [given.source for given in loss.given]
-    return replace(loss, theta=cp.hstack([cp.vec(part, order="C") for part in parts]))
+    return replace(loss, theta=flattened(cp.hstack([cp.vec(part, order="C") for part in parts])))
 
 
 class _Expansion:

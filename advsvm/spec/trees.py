@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import cvxpy as cp
 import numpy as np
@@ -28,6 +29,7 @@ _DEGREE_ONE = {
     "sigma_max", "normNuc", "sum_largest", "MatrixFrac",
 }  # fmt: skip
 _EXACT_FRACTION = 1e-15  # an exponent that CVXPY's fraction matches this well is that fraction
+_CLEAR_PIVOT = 1e-3  # of a correlation matrix, whose smaller pivots may be rounding alone
 _BALANCED = r"((?:[^()]|\((?:[^()]|\([^()]*\))*\))*?)"
 _SPELLINGS = (
     (rf"Promote\({_BALANCED}, \([\d, ]*\)\)", r"\1"),
@@ -169,7 +171,12 @@ def square_root(S: np.ndarray) -> np.ndarray | None:
         return None
     unit = np.sqrt(np.diag(S))  # so that small columns keep their accuracy
     safe = np.where(unit > 0, unit, 1)
-    values, vectors = np.linalg.eigh((S + S.T) / 2 / np.outer(safe, safe))
+    correlation = (S + S.T) / 2 / np.outer(safe, safe)
+    with suppress(np.linalg.LinAlgError):  # a triangular root is quicker to find, and sparser
+        root = np.linalg.cholesky(correlation)
+        if np.diag(root).min() > _CLEAR_PIVOT:
+            return unit[:, None] * root
+    values, vectors = np.linalg.eigh(correlation)
     noise = 8 * len(S) * np.finfo(float).eps * max(values[-1], 1)
     if values[0] < -noise:
         return None
@@ -193,8 +200,37 @@ def _matrix(expr: cp.Expression) -> sp.csr_array:
     if _kind(expr) in _SELECTIONS:
         origin = image(np.arange(1.0, total + 1)).astype(int)
         rows = np.flatnonzero(origin)
-        return sp.csr_array((np.ones(len(rows)), (rows, origin[rows] - 1)), (expr.size, total))
+        starts = np.r_[0, np.cumsum(origin > 0)]
+        return sp.csr_array((np.ones(len(rows)), origin[rows] - 1, starts), (expr.size, total))
     return sp.csr_array(np.column_stack([image(np.eye(1, total, j)[0]) for j in range(total)]))
+
+
+def linear_parts(expr: cp.Expression) -> list[tuple[cp.Expression, sp.csr_array]] | None:
+    """A rearrangement, a sum or a product with a constant, as matrices times flattened arguments.
+
+    None for anything else, and where CVXPY would broadcast.
+    """
+    kind, args = _kind(expr), expr.args
+    if kind in _SELECTIONS and len(args) == 1:
+        return [(args[0], _matrix(expr))]
+    if kind in _SELECTIONS:
+        matrix, ends = _matrix(expr), np.cumsum([arg.size for arg in args])
+        return [(arg, matrix[:, end - arg.size : end]) for arg, end in zip(args, ends)]
+    alike = all(arg.shape == expr.shape for arg in args)
+    if kind in ("AddExpression", "NegExpression") and alike:
+        identity = sp.eye_array(expr.size, format="csr")
+        return [(arg, identity if kind == "AddExpression" else -identity) for arg in args]
+    if kind not in ("multiply", "MulExpression"):
+        return None
+    on_left = isinstance(args[0], cp.Constant)
+    factor, arg = args if on_left else args[::-1]
+    if not isinstance(factor, cp.Constant) or not expr.ndim == factor.ndim == arg.ndim == 2:
+        return None
+    value, (rows, columns) = sp.csr_array(factor.value), expr.shape
+    if kind == "multiply":
+        return [(arg, sp.diags_array(value.toarray().ravel(), format="csr"))] if alike else None
+    pair = (value, sp.eye_array(columns)) if on_left else (sp.eye_array(rows), value.T)
+    return [(arg, sp.kron(*pair, format="csr"))]
 
 
 def read_constraint(constraint: cp.Constraint, leaves: dict[int, str]) -> tuple[str, Node, Node]:

@@ -114,7 +114,6 @@ class _LineProgram(Program):
         problem = spec.problem
         n, L = problem.n, problem.loss.count
         self.spec, self.line, self.weights = spec, line, n * problem.shares
-        self.root = np.linalg.qr(spec.R.T, mode="r").T  # triangular, so half as many numbers
         self.gains = (self.weights[:, None] * line.multiples).ravel()
 
         # Each is a kind of cone, the coefficients of the sums of (p, m, q), and a constant.
@@ -126,7 +125,7 @@ class _LineProgram(Program):
         kinds, coefficients, constants = zip(*limits)
         self.on_sums = np.array(coefficients, float)
 
-        rank, count = self.root.shape[1], n * len(limits)
+        rank, count = spec.R.shape[1], n * len(limits)
         atoms = sp.vstack(
             [
                 sp.kron(sp.eye_array(n), np.tile(self.on_sums, L)),
@@ -166,21 +165,21 @@ class _LineProgram(Program):
         scores, margins = loss.score_map(self.spec.centre)
         where = 3 * np.arange(count), np.arange(count)
         by_mass = sp.csr_array((np.repeat(self.weights, loss.count), where), (3 * count, count))
-        M = sp.vstack([by_mass @ scores, sp.csr_array(self.root.T) @ self._direction], "csr")
-        return M, np.r_[by_mass @ margins, np.zeros(self.root.shape[1])]
+        M = sp.vstack([by_mass @ scores, sp.csr_array(self.spec.R.T) @ self._direction], "csr")
+        return M, np.r_[by_mass @ margins, np.zeros(self.spec.R.shape[1])]
 
     def moments(self, z: Array) -> Moments:
         spec, (atoms, u) = self.spec, np.split(z, [3 * len(self.gains)])
         mass, move, _ = atoms.reshape(spec.problem.n, -1, 3).transpose(2, 0, 1)
-        direction = self.root @ u / (max(self.gains @ move.ravel(), np.linalg.norm(u)) or 1.0)
+        direction = spec.R @ u / (max(self.gains @ move.ravel(), np.linalg.norm(u)) or 1.0)
         second = mass[..., None, None] * spec.matrix if spec.fixes_matrix else None
         return Moments(mass, move[..., None] * direction, np.arange(mass.shape[1]), second)
 
     def dual_point(self, problem: Problem, y: Array) -> DualPoint:
         """The head of the last cone is the bound on ``‖Rᵀw‖`` that the line was priced for."""
-        n, rank = problem.n, self.root.shape[1]
+        n, rank = problem.n, self.spec.R.shape[1]
         w = self._direction @ problem.loss.coefficients()
-        length = max(y[-rank - 1], np.linalg.norm(w @ self.root)) or 1.0
+        length = max(y[-rank - 1], np.linalg.norm(w @ self.spec.R)) or 1.0
         prices = y[: n * len(self.on_sums)].reshape(n, -1) / self.weights[:, None]
         _, on_mean, on_square = (-prices @ self.on_sums).T
         projection = w[None, None] / length
