@@ -7,6 +7,7 @@ Every other module is private.
 from importlib import import_module
 from typing import Any
 
+from advsvm.api.constraints import chance
 from advsvm.api.evaluate import worst_case
 from advsvm.api.evidence import verify
 from advsvm.api.programs import compile
@@ -46,7 +47,7 @@ __all__ = [
     "AdvsvmError", "Adversary", "Ball", "Box", "Certificate", "Covariance", "Distribution", "E",
     "EmptyAdversaryError", "MaxAffine", "MeanNorm", "MeanSquare", "SolveError", "SpecError",
     "UncertifiedWarning", "Wasserstein", "compile", "hinge", "multiclass_hinge", "outer",
-    "probability", "sup_expectation", "verify", "worst_case", *_LAZY,
+    "probability", "sup_expectation", "verify", "worst_case", "chance", *_LAZY,
 ]  # fmt: skip
 
 

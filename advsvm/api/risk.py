@@ -1,6 +1,7 @@
 """The worst case as a term in the user's own problem."""
 
 import warnings
+from dataclasses import dataclass
 from functools import lru_cache
 
 import cvxpy as cp
@@ -16,7 +17,8 @@ from advsvm.solvers.evaluation import evaluate
 from advsvm.solvers.options import checked
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.atoms import Risk
-from advsvm.spec.problem import pose
+from advsvm.spec.problem import Problem, pose
+from advsvm.spec.tracing import Constraint
 
 _OPTIONS = checked("auto", None, tol=1e-6)
 _MOST_UNSTACKED = 256  # matrices that get a constraint each, which spares the user a warning
@@ -28,6 +30,40 @@ _MARKERS = {
     "exp": lambda t: cp.exp(t) + cp.abs(t) <= 2,
     "pow": lambda t: cp.power(t, 1.5, approx=False) <= 1,
 }
+
+
+@dataclass(frozen=True)
+class DualProgram:
+    """The worst case is at most the ``objective``, wherever the ``constraints`` hold.
+
+    The user's variables enter only the first of those, an equation, through the ``cost``. The
+    others are in ``cones`` of these kinds. Unless something was ``relaxed``, the bound is tight.
+    """
+
+    objective: cp.Expression
+    constraints: list[cp.Constraint]
+    cost: cp.Expression | np.ndarray
+    cones: set[str]
+    relaxed: list[Constraint]
+
+    def nearly_holds(self) -> bool:
+        """Whether a solver has met the equation, at the variables' current values."""
+        if (miss := self.constraints[0].expr.value) is None:
+            return False
+        size = np.abs(getattr(self.cost, "value", self.cost)).max()
+        return np.abs(miss).max() <= _OPTIONS.tol * size
+
+
+def dual_program(problem: Problem, form: str) -> DualProgram:
+    compiled = compile_problem(problem, form)
+    program = compiled.program
+    refuse_empty(problem)
+    M, offset = program.cost_map()
+    cost = M @ compiled.problem.loss.coefficients() + offset
+    y, constraints = program.set.unstacked(_MOST_UNSTACKED).dual(cost)
+    objective = program.set.h / compiled.problem.n @ y + compiled.constant
+    cones = {cone.kind for cone in program.set.cones}
+    return DualProgram(objective, constraints, cost, cones, program.relaxed)
 
 
 def sup_expectation(
@@ -55,23 +91,16 @@ def sup_expectation(
     (8.9443, 13.58)
     """
     problem = pose(loss, adversary, x, row_data)
-    compiled = compile_problem(problem, form)
-    program, theta = compiled.program, problem.loss.theta
-    refuse_empty(problem)
-    if program.relaxed:
+    dual, theta = dual_program(problem, form), problem.loss.theta
+    if dual.relaxed:
         warnings.warn(
             "This expression is only known to be an upper bound, since it relaxes "
-            f"{' and '.join(map(str, program.relaxed))}. After solving, worst_case on the same "
+            f"{' and '.join(map(str, dual.relaxed))}. After solving, worst_case on the same "
             "loss bounds it from both sides.",
             UncertifiedWarning,
             stacklevel=2,
         )
-    M, offset = program.cost_map()
-    cost = M @ compiled.problem.loss.coefficients() + offset
-    y, constraints = program.set.unstacked(_MOST_UNSTACKED).dual(cost)
-    kinds = sorted({cone.kind for cone in program.set.cones} & _MARKERS.keys())
-    constraints += [_MARKERS[kind](cp.Variable()) for kind in kinds]
-    objective = program.set.h / compiled.problem.n @ y + compiled.constant
+    markers = [_MARKERS[kind](cp.Variable()) for kind in sorted(dual.cones & _MARKERS.keys())]
 
     @lru_cache(maxsize=1)
     def at(_: bytes) -> WorstCase:
@@ -81,7 +110,7 @@ def sup_expectation(
         if theta is not None and theta.value is None:
             return None
         result = at(problem.loss.numeric().coefficients().tobytes())
-        if np.isinf(result.value) and y.value is not None and _nearly(constraints[0], cost):
+        if np.isinf(result.value) and dual.nearly_holds():
             warnings.warn(
                 "The worst case is not bounded at exactly these values of your variables, but the "
                 "solver's multipliers bound it within rounding of them. This value is the "
@@ -89,14 +118,9 @@ def sup_expectation(
                 UncertifiedWarning,
                 stacklevel=2,
             )
-            return objective.value
-        if not program.relaxed:
+            return dual.objective.value
+        if not dual.relaxed:
             warn_unless_ok(result.certificate)
         return np.float64(result.value)
 
-    return Risk.of(objective, constraints, value)
-
-
-def _nearly(equality: cp.Constraint, cost: cp.Expression | np.ndarray) -> bool:
-    size = np.abs(getattr(cost, "value", cost)).max()
-    return np.abs(equality.expr.value).max() <= _OPTIONS.tol * size
+    return Risk.of(dual.objective, dual.constraints + markers, value)

@@ -100,7 +100,7 @@ def _pooled(adversary: Adversary, block: Block) -> Family | None:
     if ball is None or ball.kind != "wasserstein":
         raise SpecError(
             f"{adversary!r} pools a moment over all the rows, and on a Dask array only a plain "
-            "Wasserstein ball may do that. Use Wasserstein alone, or audit on X.compute()."
+            "Wasserstein ball of order 1 may do that. Use it alone, or audit on X.compute()."
         )
     return ball
 

@@ -84,8 +84,8 @@ class DaskSample:
             raise SpecError(
                 f"{adversary!r} has no dedicated solver, and its compiled program needs every row "
                 "in one place. On Dask arrays use MeanNorm, MeanSquare, Covariance, Wasserstein "
-                "or a spec of the same structure. Otherwise, put sup_expectation in the sites of "
-                "consensus, or fit on X.compute()."
+                "of order 1 or a spec of the same structure. Otherwise, put sup_expectation in "
+                "the sites of consensus, or fit on X.compute()."
             )
         self.per_row = adversary if varies else None
         return replace(first, sigma=float(first.sigma[0]))

@@ -23,7 +23,7 @@ from advsvm.trainers.proposer import Proposer, reported
 from advsvm.trainers.rows import MemoryRows, Rows
 from advsvm.trainers.train import Callback, train
 
-FAST = "MeanNorm, MeanSquare, Covariance, Wasserstein or a spec of the same structure"
+FAST = "MeanNorm, MeanSquare, Covariance, Wasserstein of order 1 or a spec of the same structure"
 _DENSE_ENTRIES = 10**7
 _BACKUP_VARIABLES = 30_000  # a few seconds of Clarabel
 _LARGEST_ENTRY = 1e150  # the squares of larger ones overflow, in any solver
@@ -119,7 +119,7 @@ def solve(
     if task.loss == "log":
         raise SpecError(
             f"The log-loss needs a first-moment adversary, not {task.adversary!r}. Use MeanNorm or "
-            "Wasserstein, or train RobustSVC, which takes any adversary."
+            "Wasserstein of order 1, or train RobustSVC, which takes any adversary."
         )
     if task.form == "direct":
         raise SpecError(

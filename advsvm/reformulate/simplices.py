@@ -21,5 +21,8 @@ def earnings_at_x(problem: Problem, moves: sp.csr_array) -> tuple[sp.csr_array, 
     """A program's cost map: that of the masses, above that of its other columns, ``moves``."""
     scores, margins = problem.loss.score_map(problem.X)
     weights = np.repeat(problem.n * problem.shares, problem.loss.count)
+    # The moves see only the slopes, which come first in θ. Offsets for every row may follow.
+    moves = sp.csr_array(moves, copy=True)
+    moves.resize(moves.shape[0], scores.shape[1])
     M = sp.vstack([sp.diags_array(weights) @ scores, moves], "csr")
     return M, np.r_[weights * margins, np.zeros(moves.shape[0])]

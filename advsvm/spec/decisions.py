@@ -10,6 +10,8 @@ from advsvm.errors import SpecError
 from advsvm.spec.cones import merge
 from advsvm.spec.conic import ConicSet, conic_form
 from advsvm.spec.interval import Array
+from advsvm.spec.pieces import Loss
+from advsvm.spec.trees import cvxpy_value
 
 
 @dataclass(frozen=True)
@@ -43,3 +45,20 @@ class Decisions:
         cones = [replace(c, rows=number[c.rows[kept[c.rows[:, 0]]]]) for c in whole.cones]
         limits = ConicSet(G[kept], whole.h[kept], merge(cones))
         return cls(sp.csr_array(matrix), -whole.h[own.indices] / own.data, limits)
+
+
+def probes(loss: Loss) -> list[Loss]:
+    """The loss at random values of the user's parameters and variables.
+
+    An identity between polynomials that holds at random values holds at all. In the first probe
+    the variables are zero, so that they cannot drown a constant that is in other units.
+    """
+    if loss.theta is None:
+        return [loss]
+    random, found = np.random.default_rng(0), []
+    for size in (0, 1, 1):
+        values = {id(v): size * random.normal(size=v.shape) for v in loss.theta.variables()}
+        values |= {id(p): random.uniform(0.25, 0.75, p.shape) for p in loss.theta.parameters()}
+        with np.errstate(all="ignore"):  # `at` refuses what is not finite
+            found.append(loss.at(cvxpy_value(loss.theta, values)))
+    return found

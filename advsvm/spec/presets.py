@@ -1,5 +1,6 @@
 """Named adversaries. Each is an ordinary spec, and gets its speed from its structure alone."""
 
+from numbers import Real
 from typing import Any
 
 import cvxpy as cp
@@ -137,21 +138,57 @@ class Covariance(_Preset):
 
 
 class Wasserstein(_Preset):
-    """The type-1 Wasserstein ball around the rows: ``E ‖δ‖_p <= radius``, pooled over them.
+    """The Wasserstein ball around the rows: ``E ‖δ‖_p <= radius``, pooled over them.
+
+    Parameters
+    ----------
+    radius : float
+        A length, whatever the order.
+    p : float
+        The norm that measures a move, from 1 to ``np.inf``.
+    order : 1 or 2
+        The type of the ball. With 2, the constraint is ``E ‖δ‖_p² <= radius²``.
 
     Examples
     --------
     >>> print(Wasserstein(0.3))
     Wasserstein(radius=0.3, p=2)
       E(norm(xbar - x, 2), pooled=True) <= 0.3
+    >>> print(Wasserstein(0.5, order=2))
+    Wasserstein(radius=0.5, p=2, order=2)
+      E(sum_squares(xbar - x), pooled=True) <= 0.25
     """
 
-    def __init__(self, radius: float, p: float = 2) -> None:
-        super().__init__(radius=radius, p=p)
+    def __init__(self, radius: float, p: float = 2, order: int = 1) -> None:
+        super().__init__(radius=radius, p=p, order=order)
+
+    def _check(self, params: dict[str, Any]) -> None:
+        super()._check(params)
+        order = params["order"]
+        if not isinstance(order, Real) or order not in (1, 2):
+            raise SpecError(
+                f"order must be 1 or 2, but it is {order!r}. For order ∞, use Ball(radius, p). For "
+                "another order k, write E(cp.norm(xbar - x, p) ** k, pooled=True) <= radius**k in "
+                "an Adversary."
+            )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Version 0.1.0 had no ``order``."""
+        super().__setstate__(state)
+        self._params.setdefault("order", 1)
+
+    def __repr__(self) -> str:
+        return super().__repr__().replace(", order=1)", ")")
 
     @staticmethod
-    def _spec(xbar: cp.Expression, x: cp.Expression, radius: float, p: float) -> list:
-        return [E(_norm(xbar - x, p), pooled=True) <= _number(radius)]
+    def _spec(xbar: cp.Expression, x: cp.Expression, radius: float, p: float, order: int) -> list:
+        if order == 1:
+            cost = _norm(xbar - x, p)
+        elif p == 2 or xbar.size == 1:
+            cost = cp.sum_squares(xbar - x)
+        else:
+            cost = cp.square(_norm(xbar - x, p))
+        return [E(cost, pooled=True) <= _number(radius) ** order]
 
 
 class Ball(_Preset):

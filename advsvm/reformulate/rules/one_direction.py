@@ -19,16 +19,16 @@ import numpy as np
 import scipy.sparse as sp
 
 from advsvm.certify.candidate import DualPoint
+from advsvm.errors import SpecError
 from advsvm.reformulate.elliptical import Elliptical
 from advsvm.reformulate.means import stated_means
 from advsvm.reformulate.rule import Moments, Program, Rule
 from advsvm.reformulate.scaling import Scaling
 from advsvm.spec.cones import Cone, merge
 from advsvm.spec.conic import ConicSet
+from advsvm.spec.decisions import probes
 from advsvm.spec.interval import Array
-from advsvm.spec.pieces import Loss
 from advsvm.spec.problem import Problem
-from advsvm.spec.trees import cvxpy_value
 
 _PARALLEL = 1e-12  # of each entry of a slope; this much is the rounding of the user's expression
 
@@ -77,7 +77,10 @@ class OneDirection(Rule):
 def _common_line(problem: Problem, fixes_mean: bool) -> Line | None:
     """Whether the slopes are fixed multiples of one vector, whatever the variables' values."""
     first, kind = problem.loss.kinds(problem.n)
-    slopes = np.stack([loss.take(first).slopes().mid for loss in _probes(problem.loss)])
+    try:
+        slopes = np.stack([loss.take(first).slopes().mid for loss in probes(problem.loss)])
+    except SpecError:  # a parameter was probed outside the domain of some function of it
+        return None
     shared = slopes[:, :, :1] * fixes_mean
     own, terms = slopes - shared, np.abs(slopes) + np.abs(shared)
     probe, row, piece, entry = np.unravel_index(np.abs(own).argmax(), own.shape)
@@ -86,22 +89,6 @@ def _common_line(problem: Problem, fixes_mean: bool) -> Line | None:
     if (np.abs(own - on_line) > _PARALLEL * terms).any():
         return None
     return Line(multiples if len(first) == 1 else multiples[kind], int(first[row]), int(piece))
-
-
-def _probes(loss: Loss) -> list[Loss]:
-    """The loss at random values of the user's parameters and variables.
-
-    An identity between polynomials that holds at random values holds at all. In the first probe
-    the variables are zero, so that they cannot drown a constant that is in other units.
-    """
-    if loss.theta is None:
-        return [loss]
-    random, probes = np.random.default_rng(0), []
-    for size in (0, 1, 1):
-        values = {id(v): size * random.normal(size=v.shape) for v in loss.theta.variables()}
-        values |= {id(p): random.uniform(0.25, 0.75, p.shape) for p in loss.theta.parameters()}
-        probes.append(loss.at(cvxpy_value(loss.theta, values)))
-    return probes
 
 
 class _LineProgram(Program):
