@@ -22,6 +22,7 @@ from advsvm.reformulate.ellipsoids import (
     mean_ellipsoid,
     second_moments,
 )
+from advsvm.reformulate.forms import positive
 from advsvm.reformulate.projection import Basis, Symmetry, orthonormal
 from advsvm.reformulate.sizes import TooLarge
 from advsvm.spec.adversary import E, outer
@@ -35,6 +36,9 @@ MAX_FIXED_ORDER = 400
 """A fixed matrix of order ``d`` takes ``d`` atoms, and the checker holds ``δδᵀ`` for each."""
 
 _LEAST_VARIANCE = 4 * EPS  # of a correlation matrix, whose rounding hides anything smaller
+
+_LEAST_DRIFT = 1e-8  # about what a solver leaves of a mean that should be zero
+_RIDGE = 1e-11  # of what the mean could earn: far above rounding, and far below any tolerance
 
 _MISMATCH = 1e-7
 """An ellipsoid matches ``M`` if their shapes and centres agree this well. A computed inverse errs
@@ -188,8 +192,7 @@ class Elliptical(Symmetry):
         Here ``z = projection @ δ``, and ``beta`` has the shape ``(n, d)``.
         """
         matrix = projection.swapaxes(1, 2) @ price @ projection
-        entries = matrix.reshape(len(matrix), 1, -1)
-        dual = DualPoint(self.centre, {self.second.constraint: entries / self.second.factor})
+        dual = DualPoint(self.centre)
         if isinstance(self.mean, FixedMean):
             # Raw moments are central ones, plus a term that is linear in the move.
             offset = self.centre[0] - self.second.origin[0]
@@ -197,7 +200,20 @@ class Elliptical(Symmetry):
             dual.multipliers[self.mean.constraint] = beta[:, None] / self.mean.factor
         elif self.mean and self.drift < 1:
             self._price_ellipsoid(self.mean, -beta, dual)
+            matrix = matrix + self._ridge(beta)
+        entries = matrix.reshape(len(matrix), 1, -1)
+        dual.multipliers[self.second.constraint] = entries / self.second.factor
         return dual
+
+    def _ridge(self, beta: Array) -> Array:
+        """A little curvature in all directions, for the slopes that a tangent misses by rounding.
+
+        Without it, a loss that needs almost none would have those divided by almost zero.
+        """
+        variances = np.diag(self.matrix)
+        cost = _RIDGE * np.linalg.norm(beta @ self.R, axis=1)
+        shape = np.diag(np.where(variances > 0, 1 / positive(variances), 0)) / len(variances)
+        return cost[:, None, None] * shape
 
     def _price_ellipsoid(self, ellipsoid: MeanEllipsoid, slope: Array, dual: DualPoint) -> None:
         """Add the tangent that has this slope ``(n, d)`` in the mean, at its least price."""
@@ -205,6 +221,6 @@ class Elliptical(Symmetry):
         tangent = (ellipsoid.matrix @ (self.R @ in_v)).T[:, None]
         price = np.linalg.norm(tangent, axis=2, keepdims=True)
         if ellipsoid.node.op == "sum_squares":  # a radius of zero would need an infinite price
-            price = price / (2 * max(ellipsoid.radius, EPS * self._stretch))
+            price = price / (2 * max(ellipsoid.radius, _LEAST_DRIFT * self._stretch))
         dual.slopes[ellipsoid.node] = tangent
         dual.multipliers[ellipsoid.constraint] = price / ellipsoid.factor
