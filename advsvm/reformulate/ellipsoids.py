@@ -64,15 +64,17 @@ def second_moments(c: Constraint, problem: Problem) -> SecondMoments | None:
     if c.relation == "<=" or c.pooled or c.slack.shape != (d, d):
         return None
     slack = _split(c.slack, at_zero)
-    if slack is None or "E" in slack.node.uses or slack.node.outer_factor is None:
+    if slack is None or not c.moments or "E" in slack.node.uses or len(slack.fixed) > 1:
         return None
-    move = _split(slack.node.outer_factor, at_zero)
-    if not c.moments or move is None or move.node.op != "xbar" or len(slack.fixed) > 1:
+    if slack.node.op != "matmul" or slack.node.args[0].shape != (d, 1):
         return None
-    factor = -slack.factor * move.factor**2
-    if factor < 0 and c.relation == "<<":
+    column, row = (_split(arg, at_zero) for arg in slack.node.args)
+    if not (column and row and column.node.op == row.node.op == "xbar"):
         return None
-    return SecondMoments(c, factor, slack.fixed.reshape(d, d) / factor, -move.fixed / move.factor)
+    origin, factor = -column.fixed / column.factor, -slack.factor * column.factor * row.factor
+    if (origin != -row.fixed / row.factor).any() or (factor < 0 and c.relation == "<<"):
+        return None
+    return SecondMoments(c, factor, slack.fixed.reshape(d, d) / factor, origin)
 
 
 def fixed_mean(c: Constraint, problem: Problem) -> FixedMean | None:

@@ -79,6 +79,17 @@ HINGE = adv.hinge([1, 2], +1)  # 0.1 on the first row, and -1 before the kink on
 
 VARIANCE = Case(HINGE, adv.MeanSquare(0.3), X[0], (0.1 + sqrt(0.3 * 5 + 0.1**2)) / 2)
 COVARIANCE = Case(HINGE, adv.Covariance([[2, 1], [1, 3]]), X[0], (0.1 + sqrt(18 + 0.1**2)) / 2)
+FIXED_COVARIANCE = replace(
+    COVARIANCE,
+    adversary=spec(lambda z: [E(z) == X[0], E(adv.outer(z - X[0])) == np.array([[2, 1], [1, 3]])]),
+)
+# The positive part is half of the sum of the mean and the absolute value, and both are at a bound.
+DELAGE_YE = Case(
+    lambda z: cp.pos(3 * z[0] + 4 * z[1]),
+    spec(lambda z: [cp.norm(E(z)) <= 0.5, E(adv.outer(z)) << np.eye(2)]),
+    [0, 0],
+    5 * (0.5 + 1) / 2,
+)
 LENGTH = Case(HINGE, adv.MeanNorm(0.3), X, 0.1 / 2 + 0.3 * sqrt(5) / 2)
 THREE_SLOPES = Case(adv.multiclass_hinge(W, 0), adv.MeanNorm(0.3), X[0], 0.2 + 0.3 * sqrt(10) / 2)
 TRANSPORT = Case(HINGE, adv.Wasserstein(0.3), X, 0.1 / 2 + 0.3 * sqrt(5))
@@ -147,8 +158,15 @@ def further(factor):
 
 
 def span_budget(factor):
-    target = "reformulate.rules.span._respell"
+    target = "reformulate.isotropic._respell"
     return Fault(target, lambda true, found, z, budgets: true(found, z, budgets * factor))
+
+
+def ellipsoid(factor):
+    return result(
+        "reformulate.elliptical.mean_ellipsoid",
+        lambda found: replace(found, radius=found.radius * factor),
+    )
 
 
 def misread_relation(change):
@@ -197,16 +215,28 @@ IN_RULES = {
         "a lower price": (times(RULE + "wasserstein.norm", 0.8), TRANSPORT.under("reduced")),
         "a smaller radius": (radius(0.8), TRANSPORT.under("reduced")),
     },
+    "OneDirection": {
+        "a smaller ellipsoid": (ellipsoid(0.8), DELAGE_YE),
+        "a larger ellipsoid": (ellipsoid(1.25), DELAGE_YE),
+        "the wrong multiples": (
+            result(
+                RULE + "one_direction._common_line",
+                lambda line: replace(line, multiples=0.8 * line.multiples),
+            ),
+            DELAGE_YE,
+        ),
+    },
     "Span": {
         "a lost direction": (
-            Fault(
-                RULE + "span._Basis.of",
-                lambda true, spanning, term: true(np.ones_like(spanning[:, :1]), term),
-            ),
+            result("reformulate.isotropic.orthonormal", lambda basis: basis[..., :1]),
             CROSS,
         ),
         "a smaller budget": (span_budget(0.8), CANTELLI),
         "a larger budget": (span_budget(1.25), CANTELLI),
+        "too little noise off the span": (
+            times("reformulate.elliptical.helmert", 0.8),
+            FIXED_COVARIANCE,
+        ),
     },
     "OnEdge": {
         "every coordinate pinned": (scaling(step=np.zeros_like), EDGE),

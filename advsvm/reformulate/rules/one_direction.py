@@ -158,6 +158,8 @@ class _LineProgram(Program):
     def moments(self, z: Array) -> Moments:
         spec, (atoms, u) = self.spec, np.split(z, [3 * len(self.gains)])
         mass, move, _ = atoms.reshape(spec.problem.n, -1, 3).transpose(2, 0, 1)
+        mean = move.sum(axis=1, keepdims=True)  # a solver may leave it just outside its range
+        move = move - mass * (mean - np.clip(mean, -spec.drift, spec.drift))
         direction = spec.R @ u / (max(self.gains @ move.ravel(), np.linalg.norm(u)) or 1.0)
         second = mass[..., None, None] * spec.matrix if spec.fixes_matrix else None
         return Moments(mass, move[..., None] * direction, np.arange(mass.shape[1]), second)
