@@ -38,7 +38,7 @@ class FixedMean:
 
 @dataclass(frozen=True)
 class MeanEllipsoid:
-    """``‖u‖ <= radius``, for ``u = matrix @ E xbar + shift``.
+    """``‖u‖ <= radius``, where ``u`` is ``matrix @ E xbar`` plus a constant.
 
     The slack holds ``-factor`` times the ``node``, which is the length of ``u`` or its square.
     """
@@ -47,7 +47,6 @@ class MeanEllipsoid:
     factor: float
     node: Node
     matrix: Array
-    shift: Array
     radius: float
 
 
@@ -89,8 +88,7 @@ def fixed_mean(c: Constraint, problem: Problem) -> FixedMean | None:
 def mean_ellipsoid(c: Constraint, problem: Problem) -> MeanEllipsoid | None:
     if c.relation != "<=" or c.curved or c.pooled or c.slack.size > 1:
         return None
-    at_zero = _at_zero(problem)
-    slack = _split(c.slack, at_zero)
+    slack = _split(c.slack, _at_zero(problem))
     if slack is None or slack.factor > 0 or len(slack.fixed) > 1 or slack.fixed < 0:
         return None
     node, bound = slack.node, slack.fixed.item() / -slack.factor
@@ -100,9 +98,8 @@ def mean_ellipsoid(c: Constraint, problem: Problem) -> MeanEllipsoid | None:
     matrix = jacobian(node.args[0], problem.enclose(problem.X[:, None])).mid
     if len(matrix) > 1:
         return None
-    shift = at_zero.flat(node.args[0])[:, 0]
     radius = bound if node.op == "norm" else np.sqrt(bound)
-    return MeanEllipsoid(c, -slack.factor, node, matrix[0], shift, radius)
+    return MeanEllipsoid(c, -slack.factor, node, matrix[0], radius)
 
 
 def _at_zero(problem: Problem) -> Evaluator:

@@ -37,6 +37,8 @@ MAX_FIXED_ORDER = 400
 
 _LEAST_VARIANCE = 4 * EPS  # of a correlation matrix, whose rounding hides anything smaller
 
+_STILL = 512 * EPS  # of a coordinate; a constant column's computed deviation is below this
+_RESOLVED = 1e9 * EPS  # of a coordinate; a move as long as this keeps nine digits when added to it
 _LEAST_DRIFT = 1e-8  # about what a solver leaves of a mean that should be zero
 _RIDGE = 1e-11  # of what the mean could earn: far above rounding, and far below any tolerance
 
@@ -47,12 +49,17 @@ by ``EPS`` times its condition number, and this changes a worst case by less tha
 
 @dataclass(frozen=True, eq=False)
 class Elliptical(Symmetry):
-    """``matrix`` is ``M``, taken about the ``centre``, and ``R`` is its square root."""
+    """``matrix`` is ``M``, taken about the ``centre``, and ``R`` is its square root.
+
+    They leave out any variance that is only the rounding of a constant, as that of cash in a table
+    of returns may be. The ``whole_root`` has it too.
+    """
 
     problem: Problem
     centre: Array
     matrix: Array
     R: Array
+    whole_root: Array
     second: SecondMoments
     mean: FixedMean | MeanEllipsoid | None
 
@@ -72,9 +79,15 @@ class Elliptical(Symmetry):
         offset = centre - second.origin
         matrix = second.matrix - np.outer(offset[0], offset[0])
         symmetric = np.allclose(second.matrix, second.matrix.T, rtol=1e-9, atol=0)
-        if not symmetric or (offset != offset[0]).any() or (R := square_root(matrix)) is None:
+        if not symmetric or (offset != offset[0]).any() or (root := square_root(matrix)) is None:
             return None
-        spec = cls(problem, np.broadcast_to(centre, problem.X.shape), matrix, R, second, mean)
+        moves = np.sqrt(np.diag(matrix)) > _STILL * np.abs(centre).min(axis=0)
+        matrix = matrix * np.outer(moves, moves)
+        R = root if moves.all() else square_root(matrix)
+        if R is None:
+            return None
+        centre = np.broadcast_to(centre, problem.X.shape)
+        spec = cls(problem, centre, matrix, R, root, second, mean)
         if isinstance(mean, MeanEllipsoid) and not spec._matches(mean):
             return None
         if spec.fixes_matrix and problem.d > MAX_FIXED_ORDER:
@@ -89,7 +102,8 @@ class Elliptical(Symmetry):
         rank = self.R.shape[1]
         if not self._stretch > 0 or rank < np.count_nonzero(np.diag(self.matrix)):
             return False
-        off_centre = (self.centre @ ellipsoid.matrix.T + ellipsoid.shift) / self._stretch
+        at_centre = self.problem.on(self.centre[:, None])
+        off_centre = at_centre(ellipsoid.node.args[0]) / self._stretch
         distortion = self._gram / self._stretch**2 - np.eye(rank)
         return max(np.abs(off_centre).max(), np.abs(distortion).max()) <= _MISMATCH
 
@@ -150,7 +164,8 @@ class Elliptical(Symmetry):
         atoms = super().atoms_back(basis, atoms)
         if not self.fixes_matrix:
             return atoms
-        return self._with_noise(atoms, self.R - basis.moves @ (basis.projection @ self.R))
+        root = self.whole_root
+        return self._with_noise(atoms, root - basis.moves @ (basis.projection @ root))
 
     def _with_noise(self, atoms: Atoms, root: Array) -> Atoms:
         """Split one atom into the corners of a simplex, which adds ``root @ root.T`` to ``E δδᵀ``.
@@ -161,17 +176,24 @@ class Elliptical(Symmetry):
         heights = np.broadcast_to(loss.b.mid, (len(rows), loss.count))
         safe = loss.convex | (np.take_along_axis(heights, atoms.pieces, axis=1) == 0)
         host = np.argmax(atoms.weights * np.where(safe, 1, EPS), axis=1)
-        mass = atoms.weights[rows, host, None]
+        mass = atoms.weights[rows, host, None] * self._share_that_moves()
         # Helmert's matrix has orthonormal lines that each add up to zero.
         corners = (root @ helmert(count)).swapaxes(1, 2) * np.sqrt(count / mass)[..., None]
         weights = np.hstack([atoms.weights, np.repeat(mass / count, count, axis=1)])
-        weights[rows, host] = 0
+        weights[rows, host] -= mass[:, 0]
         return Atoms(
             np.hstack([atoms.points, atoms.points[rows, host, None] + corners]),
             weights,
             np.hstack([atoms.pieces, np.repeat(atoms.pieces[rows, host, None], count, axis=1)]),
             atoms.limit,
         )
+
+    def _share_that_moves(self) -> float:
+        """One, unless a move would be lost in rounding. Less mass then moves that much further."""
+        deviations = np.linalg.norm(self.whole_root, axis=1)
+        needed = _RESOLVED * np.abs(self.centre).max(axis=0)
+        short = (deviations > 0) & (deviations < needed)
+        return np.min(deviations[short] / needed[short], initial=1.0) ** 2
 
     def dual_back(
         self, smaller: Problem, projection: Array, shared_slope: Array, dual: DualPoint

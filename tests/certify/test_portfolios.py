@@ -242,3 +242,21 @@ def test_rows_may_share_slopes_and_have_their_own_offsets(adversary):
     loss = adv.MaxAffine([np.ones(2) - w, w], offsets)
     small, general = (adv.compile(loss, adversary, X, form=f).solve() for f in ("reduced", "cone"))
     assert small.ok and small.upper == pytest.approx(general.upper, abs=1e-6)
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+def test_the_variance_of_cash_may_be_rounding(fixed, monkeypatch):
+    monkeypatch.setattr("advsvm.solvers.retries.RETRIES", ())
+    mu, covariance = np.r_[MU, 0.01], np.pad(S, (0, 1))
+    covariance[4, 4] = 1e-35
+
+    def spec(z, x):
+        moments, bound = E(adv.outer(z - x)), GAMMA_2 * covariance
+        in_ellipsoid = cp.quad_form(E(z) - x, np.pad(INVERSE, (0, 1))) <= GAMMA_1
+        return [in_ellipsoid, moments == bound if fixed else moments << bound]
+
+    def worst(w):
+        return adv.worst_case(disutility(w), adv.Adversary(spec), mu, form="reduced").value
+
+    assert worst(np.r_[W, 0]) == pytest.approx(semidefinite_program(W, MU, S), abs=1e-7)
+    assert worst(np.eye(5)[4]) == pytest.approx(np.max(0.01 * SLOPES + OFFSETS))
