@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from advsvm.api.constraints import chance
-from advsvm.api.evaluate import worst_case
+from advsvm.api.evaluate import best_case, worst_case
 from advsvm.api.evidence import verify
 from advsvm.api.programs import compile
 from advsvm.api.risk import sup_expectation
@@ -22,6 +22,7 @@ from advsvm.errors import (
     UncertifiedWarning,
 )
 from advsvm.spec.adversary import Adversary, E, outer
+from advsvm.spec.events import P, either
 from advsvm.spec.losses import MaxAffine, hinge, multiclass_hinge, probability
 from advsvm.spec.presets import Ball, Box, Covariance, MeanNorm, MeanSquare, Wasserstein
 
@@ -47,7 +48,8 @@ __all__ = [
     "AdvsvmError", "Adversary", "Ball", "Box", "Certificate", "Covariance", "Distribution", "E",
     "EmptyAdversaryError", "MaxAffine", "MeanNorm", "MeanSquare", "SolveError", "SpecError",
     "UncertifiedWarning", "Wasserstein", "compile", "hinge", "multiclass_hinge", "outer",
-    "probability", "sup_expectation", "verify", "worst_case", "chance", *_LAZY,
+    "probability", "P", "either", "best_case", "chance", "sup_expectation", "verify", "worst_case",
+    *_LAZY,
 ]  # fmt: skip
 
 
