@@ -27,6 +27,7 @@ nav:
   - Benchmarks:
       - benchmarks/training.md
       - benchmarks/estimators.md
+      - benchmarks/portfolios.md
       - benchmarks/classical.md
       - benchmarks/dask.md
   - Inside:

@@ -20,8 +20,8 @@ from advsvm.reformulate.scaling import power_of_two, room_about
 from advsvm.spec.adversary import Adversary, call, wants_row_data
 from advsvm.spec.arrays import as_floats
 from advsvm.spec.decisions import probes
-from advsvm.spec.expand import expand
 from advsvm.spec.interval import Array, Interval
+from advsvm.spec.losses import read_loss
 from advsvm.spec.pieces import Loss
 from advsvm.spec.problem import Problem, pose
 from advsvm.spec.structure import family, terms
@@ -80,9 +80,9 @@ def chance(
     problem = pose(_no_loss, adversary, x, row_data)
     certain: list[cp.Constraint] = []
     if problem.row_data is not None and wants_row_data(region):
-        violations = [_violation(region, problem.shape, row, certain) for row in problem.row_data]
+        violations = [_violation(region, problem, row, certain) for row in problem.row_data]
     else:
-        violations = [_violation(region, problem.shape, None, certain)]
+        violations = [_violation(region, problem, None, certain)]
     t = cp.Variable(name="threshold")
     problem = problem.with_loss(_excess(violations, _unit(problem, violations[0]), t))
     dual = dual_program(problem, "auto")
@@ -120,7 +120,7 @@ def _checked_level(eps: float) -> float:
 
 
 def _violation(
-    region: Callable, shape: tuple[int, ...], data: Array | None, certain: list[cp.Constraint]
+    region: Callable, problem: Problem, data: Array | None, certain: list[cp.Constraint]
 ) -> Loss:
     """One piece for each inequality. Constraints that leave out ``xbar`` go to ``certain``."""
 
@@ -138,7 +138,7 @@ def _violation(
 
     cause = None
     try:
-        loss = expand(largest, shape, None)
+        loss = read_loss(largest, problem.X[:1], problem.shape, None)
         if loss.convex and probes(loss):  # which refuses what is not finite
             return loss
     except SpecError as error:
@@ -198,9 +198,9 @@ def _excess(violations: list[Loss], unit: float, t: cp.Variable) -> Loss:
     return Loss(A, b, theta=cp.hstack([*slopes, *offsets]))
 
 
-def _why_conservative(problem: Problem, relaxed: list[Constraint]) -> str | None:
+def _why_conservative(problem: Problem, relaxed: list[str]) -> str | None:
     if relaxed:
-        return f"they relax {' and '.join(map(str, relaxed))}."
+        return f"they relax {' and '.join(relaxed)}."
     if problem.loss.count > 2:
         return (
             "they bound the CVaR of the largest of several violations. Multiplying each "

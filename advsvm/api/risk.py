@@ -18,7 +18,6 @@ from advsvm.solvers.options import checked
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.atoms import Risk
 from advsvm.spec.problem import Problem, pose
-from advsvm.spec.tracing import Constraint
 
 _OPTIONS = checked("auto", None, tol=1e-6)
 _MOST_UNSTACKED = 256  # matrices that get a constraint each, which spares the user a warning
@@ -44,7 +43,7 @@ class DualProgram:
     constraints: list[cp.Constraint]
     cost: cp.Expression | np.ndarray
     cones: set[str]
-    relaxed: list[Constraint]
+    relaxed: list[str]
 
     def nearly_holds(self) -> bool:
         """Whether a solver has met the equation, at the variables' current values."""
@@ -95,7 +94,7 @@ def sup_expectation(
     if dual.relaxed:
         warnings.warn(
             "This expression is only known to be an upper bound, since it relaxes "
-            f"{' and '.join(map(str, dual.relaxed))}. After solving, worst_case on the same "
+            f"{' and '.join(dual.relaxed)}. After solving, worst_case on the same "
             "loss bounds it from both sides.",
             UncertifiedWarning,
             stacklevel=2,

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.linalg import helmert
 
 from advsvm.certify.candidate import Atoms, DualPoint, known
+from advsvm.errors import TooLarge
 from advsvm.reformulate.ellipsoids import (
     FixedMean,
     MeanEllipsoid,
@@ -24,7 +25,6 @@ from advsvm.reformulate.ellipsoids import (
 )
 from advsvm.reformulate.forms import positive
 from advsvm.reformulate.projection import Basis, Symmetry, orthonormal
-from advsvm.reformulate.sizes import TooLarge
 from advsvm.spec.adversary import E, outer
 from advsvm.spec.interval import EPS, Array
 from advsvm.spec.pieces import Loss

@@ -9,6 +9,7 @@ import numpy as np
 from advsvm.certify.candidate import Atoms, Candidate, DualPoint
 from advsvm.errors import TooLarge
 from advsvm.reformulate.rules.general import General
+from advsvm.reformulate.rules.one_direction import OneDirection
 from advsvm.reformulate.rules.span import Span
 from advsvm.reformulate.scaling import choose_scaling
 from advsvm.solvers.attempts import (
@@ -114,14 +115,14 @@ class Loop:
     def back_up(self, rows: Array) -> None:
         """Under ``form="auto"``, the general program stands behind every shortcut.
 
-        Under a matrix of moments it is slow, and is first tried on the span of the pieces.
+        A loss on a line goes to `Span` first, which keeps that program in one dimension.
         """
         rule = self.route.rule
         if self.options.form != "auto" or isinstance(rule, General) or len(rows) > MOST_IN_BACKUP:
             return
-        routes, span = [self._general_route()], Span(self.problem, "auto", None)
-        if not isinstance(rule, Span) and span.refusal() is None:
-            routes.insert(0, Route(span, self.options))
+        routes = [self._general_route()]
+        if isinstance(rule, OneDirection):
+            routes.insert(0, Route(Span(self.problem, "auto", None), self.options))
         for route in routes:
             for attempt in (first, careful):
                 if len(rows := self.tally.open_rows()):
