@@ -9,6 +9,8 @@ import numpy as np
 from advsvm.certify.candidate import Atoms, Candidate, DualPoint
 from advsvm.errors import TooLarge
 from advsvm.reformulate.rules.general import General
+from advsvm.reformulate.rules.one_direction import OneDirection
+from advsvm.reformulate.rules.span import Span
 from advsvm.reformulate.scaling import choose_scaling
 from advsvm.solvers.attempts import (
     Attempt,
@@ -111,15 +113,20 @@ class Loop:
                 break
 
     def back_up(self, rows: Array) -> None:
-        """Under ``form="auto"``, the general program stands behind every shortcut."""
-        if (
-            self.options.form == "auto"
-            and not isinstance(self.route.rule, General)
-            and len(rows) <= MOST_IN_BACKUP
-        ):
-            self.route = self._general_route()
+        """Under ``form="auto"``, the general program stands behind every shortcut.
+
+        A loss on a line goes to `Span` first, which keeps that program in one dimension.
+        """
+        rule = self.route.rule
+        if self.options.form != "auto" or isinstance(rule, General) or len(rows) > MOST_IN_BACKUP:
+            return
+        routes = [self._general_route()]
+        if isinstance(rule, OneDirection):
+            routes.insert(0, Route(Span(self.problem, "auto", None), self.options))
+        for route in routes:
             for attempt in (first, careful):
                 if len(rows := self.tally.open_rows()):
+                    self.route = route
                     self._attempt(attempt, rows)
 
     def rescale(self, rows: Array) -> None:
