@@ -70,6 +70,7 @@ def verify(
     """
     options, problem = checked("auto", None, tol), pose(loss, adversary, x, row_data)
     problem = problem.with_loss(problem.loss.numeric())
+    problem = problem if multipliers is None else problem.expanded()
     atoms = None if distribution is None else _read_distributions(distribution, problem)
     prices = None if multipliers is None else _read_multipliers(multipliers, problem)
     tally = Tally(problem, options.tol)

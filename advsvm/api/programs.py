@@ -15,14 +15,18 @@ from advsvm.display import Report
 from advsvm.errors import SolveError
 from advsvm.reformulate.planner import compile_problem
 from advsvm.reformulate.scaling import power_of_two
+from advsvm.reformulate.sizes import TooLarge
+from advsvm.reformulate.sums import SumProgram
 from advsvm.solvers.backend import solve
 from advsvm.solvers.diagnosis import refuse_empty, unbounded_rows
-from advsvm.solvers.evaluation import conclude
+from advsvm.solvers.evaluation import conclude, evaluate
 from advsvm.solvers.options import FINEST, Options, checked
 from advsvm.solvers.solution import Solution
+from advsvm.solvers.sums import problem_below
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.cones import merge
 from advsvm.spec.decisions import Decisions
+from advsvm.spec.interval import Interval
 from advsvm.spec.problem import Problem, pose
 
 _FOUND = (cp.OPTIMAL, cp.OPTIMAL_INACCURATE, cp.USER_LIMIT)
@@ -72,7 +76,8 @@ class Programs(Report):
     """
 
     def __init__(self, problem: Problem, form: str) -> None:
-        self._problem, self._compiled = problem, compile_problem(problem, form)
+        self._written, self._compiled = problem, compile_problem(problem, form)
+        self._problem = self._compiled.whole
         program, loss = self._compiled.program, self._compiled.problem.loss
         self._rows = self._compiled.problem.n
         self._set = program.set.unstacked() if self._rows == 1 else program.set
@@ -133,7 +138,12 @@ class Programs(Report):
         With variables in the loss, those are set to the minimiser. ``upper`` is then the worst
         case at their values, and ``lower`` bounds it for all values.
         """
-        options = checked(self.form, solver, tol)
+        certificate = self._solve(checked(self.form, solver, tol))
+        warn_unless_ok(certificate)
+        return certificate
+
+    def _solve(self, options: Options) -> Certificate:
+        solver, tol = options.solver, options.tol
         # A solver's errors add up over the rows, and its tolerances are absolute below one.
         accuracy = max(options.accuracy(PROGRAM_ACCURACY) / self._rows, FINEST) * min(self._unit, 1)
         before = [variable.value for variable in self._variables]
@@ -157,7 +167,6 @@ class Programs(Report):
             for variable, value in zip(self._variables, before):
                 variable.save_value(value)
             raise
-        warn_unless_ok(certificate)
         return certificate
 
     def _round_to_zero(self, tol: float) -> None:
@@ -171,6 +180,47 @@ class Programs(Report):
             variable.save_value(np.where(np.abs(variable.value) > noise, variable.value, 0.0))
 
     def _certify(self, options: Options) -> Certificate:
+        program, tol = self._compiled.program, options.tol
+        if isinstance(program, SumProgram):
+            found, scale = self._check_sum(program, options)
+        else:
+            found, scale = self._check_solutions(options)
+        values = [np.inf if p.value is None else p.value for p in (self.primal, self.dual)]
+        if found.ok and max(abs(value - found.upper) for value in values) > tol * max(
+            scale, self._unit
+        ):
+            both = f"{values[0]:.9g} and {values[1]:.9g}"
+            reason = f"The bounds meet, but the programs' values, {both}, are off."
+            return replace(found, ok=False, reason=reason)
+        return found
+
+    def _check_sum(self, program: SumProgram, options: Options) -> tuple[Certificate, float]:
+        """A sum that is not expanded is evaluated afresh, at the decisions that were found."""
+        problem, tol = self._written, options.tol
+        result = evaluate(problem.with_loss(problem.loss.numeric()), replace(options, form="auto"))
+        if not (self._variables and np.isfinite(result.value)):
+            return result.certificate, result._scale
+        scale, lower, residual = max(1, abs(result.value)), -np.inf, 0.0
+        if below := problem_below(problem, program, self._z.value):
+            smaller, factor = below
+            own_tol = tol * scale / max(factor, scale) / 2
+            found = self._least(smaller, replace(options, tol=own_tol))
+            lower, residual = float((Interval(found.lower) * factor).low), found.residual
+        lower = min(lower, result.value)
+        return judge(lower, result.value, residual, tol=tol, hint=self._why_apart()), scale
+
+    def _least(self, problem: Problem, options: Options) -> Certificate:
+        """The least worst case of another loss in our variables, which keep their values."""
+        values = [variable.value for variable in self._variables]
+        try:
+            return Programs(problem, "auto")._solve(options)
+        except (SolveError, TooLarge):
+            return judge(-np.inf, np.inf, 0.0, tol=options.tol)
+        finally:
+            for variable, value in zip(self._variables, values):
+                variable.save_value(value)
+
+    def _check_solutions(self, options: Options) -> tuple[Certificate, float]:
         problem, primal, tol = (
             self._problem.with_loss(self._problem.loss.numeric()),
             self._primal(),
@@ -188,19 +238,12 @@ class Programs(Report):
             above = solution.bound_from_above()
             found = conclude(problem, [above])[0]
             if not np.isfinite(found.upper):
-                return found
+                return found, np.inf
             prices = np.zeros(0) if primal.prices is None else primal.prices.value / self._rows
             lower, residual = solution.bound_all_decisions(primal.decisions, prices, above)
             scale, hint = max(1, abs(found.upper)), self._why_apart()
             found = judge(min(lower, found.upper), found.upper, residual, tol=tol, hint=hint)
-        values = [np.inf if p.value is None else p.value for p in (self.primal, self.dual)]
-        if found.ok and max(abs(value - found.upper) for value in values) > tol * max(
-            scale, self._unit
-        ):
-            both = f"{values[0]:.9g} and {values[1]:.9g}"
-            reason = f"The bounds meet, but the programs' values, {both}, are off."
-            return replace(found, ok=False, reason=reason)
-        return found
+        return found, scale
 
     def _why_apart(self) -> str:
         if relaxed := self._compiled.program.relaxed:

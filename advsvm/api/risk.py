@@ -80,7 +80,7 @@ def sup_expectation(
     def value() -> float | None:
         if theta is not None and theta.value is None:
             return None
-        result = at(problem.loss.numeric().coefficients().tobytes())
+        result = at(b"" if theta is None else np.asarray(theta.value).tobytes())
         if np.isinf(result.value) and y.value is not None and _nearly(constraints[0], cost):
             warnings.warn(
                 "The worst case is not bounded at exactly these values of your variables, but the "

@@ -25,11 +25,11 @@ def misread(problem: Problem, atoms: Atoms | None) -> str | None:
     """The first expression on which we and CVXPY disagree, quoted, or None."""
     rows = np.unique(np.linspace(0, problem.n - 1, SAMPLED_ROWS).astype(int))
     few = problem.take(rows)
-    points = _sample_points(few.X, None if atoms is None else atoms.take(rows))
+    points = sample_points(few.X, None if atoms is None else atoms.take(rows))
     with np.errstate(all="ignore"):
         ours = few.enclose(points)
         for c in (*problem.constraints, *(region.constraint for region in problem.loss.regions)):
-            if c.written is not None and not _reads_constraint(c, few, points, ours.flat(c.slack)):
+            if c.symbols and not _reads_constraint(c, few, points, ours.flat(c.slack)):
                 return quote(c.written)
         if problem.loss.written is not None:
             expr, symbols = problem.loss.written
@@ -39,7 +39,7 @@ def misread(problem: Problem, atoms: Atoms | None) -> str | None:
     return None
 
 
-def _sample_points(X: Array, atoms: Atoms | None) -> Array:
+def sample_points(X: Array, atoms: Atoms | None) -> Array:
     own = X[:, None] if atoms is None else atoms.points
     own = own[:, np.unique(np.linspace(0, own.shape[1] - 1, SAMPLED_ATOMS).astype(int))]
     reach = np.abs(own - X[:, None]).mean(axis=1, keepdims=True)

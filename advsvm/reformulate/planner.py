@@ -15,13 +15,20 @@ from advsvm.reformulate.rules.general import General, OnEdge
 from advsvm.reformulate.rules.shared import Shared
 from advsvm.reformulate.rules.simplex import Simplex
 from advsvm.reformulate.rules.span import Span
+from advsvm.reformulate.rules.sums import EachTerm, Expand, Split, SteepestSum, SumRule, WeightedSplit
 from advsvm.reformulate.rules.two_pieces import TwoPieces
 from advsvm.reformulate.rules.wasserstein import PooledBall, Steepest
 from advsvm.reformulate.sizes import check_size
+from advsvm.spec.pieces import Sum
 from advsvm.spec.problem import Problem
 from advsvm.spec.structure import terms
 
 RULES: tuple[type[Rule], ...] = (
+    Split,
+    SteepestSum,
+    Expand,
+    WeightedSplit,
+    EachTerm,
     Simplex,
     EnclosingBall,
     Steepest,
@@ -32,7 +39,8 @@ RULES: tuple[type[Rule], ...] = (
     OnEdge,
     General,
 )
-"""From the smallest result to the largest. The last accepts everything."""
+"""From the smallest result to the largest. `EachTerm` accepts every long sum, and the last rule
+everything else."""
 
 FORMS = ("auto", "lmi", "cone", "reduced", "direct")
 
@@ -54,6 +62,8 @@ def plan(problem: Problem, form: str, shown: bool = False, after: Rule | None = 
         raise SpecError('form="direct" has no program to show. Use form="reduced" or "auto".')
     found, needs = terms(problem), []
     for kind in _rules_for(form, shown, after):
+        if kind.takes_sums != isinstance(problem.loss, Sum):
+            continue
         if problem.loss.features is not None and not kind.takes_features:
             needs += ["a loss whose pieces are affine"] * (not needs)
             continue
@@ -69,18 +79,22 @@ def plan(problem: Problem, form: str, shown: bool = False, after: Rule | None = 
 def _rules_for(form: str, shown: bool, after: Rule | None) -> Iterator[type[Rule]]:
     first = 0 if after is None else RULES.index(type(after)) + 1
     for kind in RULES[first:]:
-        if form in kind.forms and not (shown and "direct" in kind.forms):
+        if form in kind.forms and not (shown and "direct" in kind.forms and not kind.takes_sums):
             yield kind
 
 
 @dataclass(frozen=True)
 class Compiled:
-    """A ``program`` for the last ``problem`` of a chain of ``reductions``, which may be empty."""
+    """A ``program`` for the last ``problem`` of a chain of ``reductions``, which may be empty.
+
+    ``whole`` is the first problem of that chain, in which a sum is expanded if it has to be.
+    """
 
     program: Program
     problem: Problem
     reductions: tuple[Reduction, ...]
     form: str
+    whole: Problem
 
     @property
     def constant(self) -> float:
@@ -100,6 +114,11 @@ class Compiled:
 def compile_problem(problem: Problem, form: str, tight: bool = True) -> Compiled:
     """Apply rules until one gives a program. Unless ``tight``, it may relax what it need not."""
     rule = first = plan(problem, form, shown=True)
+    if isinstance(rule, Expand) and rule.expanded:
+        return compile_problem(rule.expanded, form, tight)
+    if isinstance(rule, SumRule):
+        joint = rule.program(program_of)
+        return Compiled(joint, joint.problem, (), "reduced" if form == "auto" else form, joint.problem)
     check_size(problem.n * problem.loss.count, problem.d // _SPARSITY, False)
     reductions: list[Reduction] = []
     while True:
@@ -109,8 +128,14 @@ def compile_problem(problem: Problem, form: str, tight: bool = True) -> Compiled
             else rule.apply(problem)
         )
         if isinstance(result, Program):
-            return Compiled(result, problem, tuple(reductions), first.reported_form)
+            return Compiled(result, problem, tuple(reductions), first.reported_form, first.whole)
         assert isinstance(result, Reduction)
         reductions.append(result)
         problem = result.problem
         rule = plan(problem, "auto", shown=True, after=rule)
+
+
+def program_of(problem: Problem, form: str) -> Program:
+    """A program of the problem itself, and not of a smaller one."""
+    compiled = compile_problem(problem, form)
+    return compile_problem(problem, "cone").program if compiled.reductions else compiled.program

@@ -1,7 +1,7 @@
-"""What a rule is, and the three things that it may turn a problem into."""
+"""What a rule is, and the four things that it may turn a problem into."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from advsvm.certify.candidate import Candidate, DualPoint
+from advsvm.certify.parts import Part
 from advsvm.reformulate.scaling import Scaling
 from advsvm.spec.conic import ConicSet
 from advsvm.spec.interval import Array
@@ -60,7 +61,7 @@ class Program(ABC):
         """The steps that led here."""
 
     @property
-    def relaxed(self) -> list[Constraint]:
+    def relaxed(self) -> Sequence[Constraint | str]:
         """The constraints that those steps loosened."""
         return []
 
@@ -97,6 +98,33 @@ class Formula:
     answer: Callable[[float], Candidate]
 
 
+@dataclass(frozen=True)
+class Partition:
+    """The ``parts`` of a long sum, whose values add up to an upper bound.
+
+    Attributes
+    ----------
+    relaxed
+        Why that bound may be loose.
+    exact
+        Whether any coupling of the parts' distributions meets the spec, and so earns the bound.
+    common_mean
+        Whether the parts are terms whose adversaries might choose different means.
+    choices
+        Pieces ``(n, m, d)`` of a separable loss that a good distribution may need.
+    dual
+        A dual point of the only part, if there is a formula for it.
+    """
+
+    parts: list[Part]
+    rewrite: str
+    relaxed: tuple[str, ...] = ()
+    exact: bool = False
+    common_mean: bool = False
+    choices: Array | None = None
+    dual: DualPoint | None = None
+
+
 class Rule(ABC):
     """One rewrite. It is made for a whole problem, and may then be applied to some of its rows."""
 
@@ -105,6 +133,9 @@ class Rule(ABC):
 
     takes_features: ClassVar[bool] = False
     """Whether it may be offered a loss whose pieces are not affine."""
+
+    takes_sums: ClassVar[bool] = False
+    """Whether it is for a sum that is not expanded, and for nothing else."""
 
     def __init__(self, problem: Problem, form: str, terms: list[Term] | None) -> None:
         """``terms`` are the problem's constraints as terms, if they all are."""
@@ -124,8 +155,8 @@ class Rule(ABC):
         """What the rule needs and the problem lacks, or None if it accepts the problem."""
 
     @abstractmethod
-    def apply(self, problem: Problem) -> Program | Reduction | Formula:
-        """A program, a smaller problem, or the answer itself."""
+    def apply(self, problem: Problem) -> Program | Reduction | Formula | Partition:
+        """A program, a smaller problem, the answer itself, or the parts of a sum."""
 
     def rows_at_once(self) -> int:
         """How many rows to take together."""

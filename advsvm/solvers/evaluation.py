@@ -1,6 +1,7 @@
 """The worst case of a loss of numbers: plan, work through the rows in batches, and certify."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import fields
 from functools import lru_cache, partial
 
@@ -12,10 +13,14 @@ from advsvm.certify.checker import Bounds, certify, scale_of
 from advsvm.certify.lower import Lower, Measurement
 from advsvm.certify.results import Distribution, Distributions, WorstCase
 from advsvm.certify.upper import Upper
+from advsvm.errors import SpecError
 from advsvm.reformulate.planner import plan
+from advsvm.reformulate.rule import Rule
+from advsvm.reformulate.rules.sums import Expand, SumRule
 from advsvm.solvers.options import Options
 from advsvm.solvers.retries import Loop
 from advsvm.solvers.route import Route
+from advsvm.solvers.sums import SumLoop
 from advsvm.solvers.tally import Tally
 from advsvm.spec.interval import Array
 from advsvm.spec.problem import Problem
@@ -25,11 +30,27 @@ KEPT = 10_000_000
 
 
 def evaluate(problem: Problem, options: Options) -> WorstCase:
-    n, rule = problem.n, plan(problem, options.form)
+    """Under ``form="auto"``, the expansion of a sum stands behind its split, up to the cap."""
+    rule = plan(problem, options.form)
+    if isinstance(rule, Expand) and rule.expanded:
+        return evaluate(rule.expanded, options)
+    result = _evaluate(problem, rule, options)
+    if isinstance(rule, SumRule) and options.form == "auto" and not result.certificate.ok:
+        with suppress(SpecError):
+            other = evaluate(problem.expanded(), options)
+            if other.certificate.ok or other.certificate.gap < result.certificate.gap:
+                return other
+    return result
+
+
+def _evaluate(problem: Problem, rule: Rule, options: Options) -> WorstCase:
+    n = problem.n
     count, route = n if problem.pooled else max(rule.rows_at_once(), 1), Route(rule, options)
 
     def solve(start: int, seek_attained: bool = True) -> Tally:
         batch = problem if count >= n else problem.take(np.arange(start, min(start + count, n)))
+        if isinstance(rule, SumRule):
+            return SumLoop(batch, rule, options).run(seek_attained)
         return Loop(batch, route).run(seek_attained)
 
     kept, tallies, room, attained = {}, [], KEPT, True

@@ -1,5 +1,6 @@
 """The best bounds so far on each row of a problem, with the evidence for them."""
 
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import TypeVar
 
@@ -37,7 +38,7 @@ class Tally:
         self.problem, self.tol = problem, tol
         self.bounds, self.atoms = Bounds.unknown(n), Atoms.at(problem.X)
         self.multipliers = {c: np.full((n, 1, c.slack.size), np.nan) for c in problem.moments}
-        self.relaxed: list[Constraint] = []
+        self.relaxed: Sequence[Constraint | str] = []
         self.unbounded = np.zeros(n, bool)
 
     def offer(self, rows: Array, candidate: Candidate, real_atoms: bool = False) -> None:
@@ -49,6 +50,21 @@ class Tally:
             self._keep_upper(part, rows, found.upper, candidate.dual)
         if candidate.atoms:
             self._keep_lower(part, rows, found.lower, candidate.atoms, real_atoms)
+
+    def offer_bound(self, upper: Upper, multipliers: dict[Constraint, Array]) -> None:
+        """An upper bound on all rows that the checker has proved through the parts of a sum."""
+        dual = DualPoint(self.problem.X, multipliers)
+        self._keep_upper(self.problem, np.arange(self.problem.n), upper, dual)
+
+    def adopt(self, rows: Array, batch: "Tally") -> None:
+        """Take over all that is known of some rows."""
+        every = np.ones(len(rows), bool)
+        _copy(self.bounds.upper, batch.bounds.upper, rows, every)
+        _copy(self.bounds.lower, batch.bounds.lower, rows, every)
+        for c, multiplier in batch.multipliers.items():
+            self.multipliers[c][rows] = multiplier
+        self.atoms, self.unbounded[rows] = self.atoms.replaced(rows, batch.atoms), batch.unbounded
+        self.relaxed = [*self.relaxed, *batch.relaxed]
 
     def _keep_upper(self, part: Problem, rows: Array, new: Upper, dual: DualPoint) -> None:
         upper, lower = self.bounds.upper, self.bounds.lower

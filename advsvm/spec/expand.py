@@ -1,243 +1,338 @@
-"""Expand a loss written as a function of ``xbar`` into pieces.
+"""Expand a tree in ``xbar`` into pieces.
 
-A table has one line ``[slopes, offset, coefficients of the features]`` per piece. It is an
-interval, which holds the rounding of the expansion, or a CVXPY expression where the user's
-variables enter. A feature is any term that is neither affine nor a maximum with a positive weight.
+The tree is first written as one line of a table, in which each entry of a function that is not
+linear has a column. A maximum with a positive weight is then replaced by each of its branches in
+turn, from the outside in, and duplicates are dropped at every step. A maximum that occurs twice
+has one column, and so takes the same branch in both places. The functions that remain are the
+loss's features.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
-from typing import TypeAlias
+from functools import cached_property
+from itertools import combinations
+from math import comb
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
 from advsvm.errors import SpecError
-from advsvm.spec.adversary import call
-from advsvm.spec.arrays import as_floats
-from advsvm.spec.interval import Array, Interval, concatenate, exact_sum
-from advsvm.spec.nodes import PRODUCTS, Node, linear_maps, selection
+from advsvm.spec.evaluation import IntervalEvaluator
+from advsvm.spec.interval import Array, Interval
+from advsvm.spec.nodes import BY_ENTRY, BY_MATRIX, Node, argument_matrices, factor_pairs, selection
 from advsvm.spec.pieces import Loss
-from advsvm.spec.trees import quote, read
+from advsvm.spec.tables import ONE, Monomials, Table, added, distinct, ragged
+from advsvm.spec.trees import largest_entries, nonnegative
 
 MAX_PIECES = 4096
 
-Table: TypeAlias = "Interval | cp.Expression"
+MAX_NUMBERS = 2**25
+"""In a table of sums, over all rows. It takes a quarter of a gigabyte, several times over."""
+
+BY_ROW = "by row"
+"""The ``data`` of a scalar ``given`` whose source has an entry for each row."""
+
+_PROBED_TERMS, _PROBED_COORDINATES = 16, 4
+"""So much of a long sum is expanded first. Unless it has duplicates, that is past the cap."""
 
 
-def expand(function: Callable, shape: tuple[int, ...], row_data: Array | None) -> Loss:
-    """The pieces of a function of ``xbar``, and perhaps of ``row_data``."""
-    xbar = cp.Variable(shape, name="xbar")
-    data = None if row_data is None else cp.Parameter(row_data.shape[1:], name="row_data")
-    symbols = {"xbar": xbar} | ({} if data is None else {"row_data": data})
-    results = call(function, xbar, row_data=data)
-    expr = results[0] if len(results) == 1 else results
-    expr = cp.Constant(expr) if isinstance(expr, int | float) else expr
-    if not isinstance(expr, cp.Expression) or expr.size != 1:
-        raise SpecError(
-            f"{quote(expr)}: a loss must be one scalar CVXPY expression. Combine entries with "
-            "cp.sum or cp.max, and use probability(...) for an event."
-        )
-    try:
-        node = read(expr, {id(symbol): name for name, symbol in symbols.items()})
-        if "E" in node.uses:
-            raise SpecError(
-                "a loss is a function of one point. Drop E: the expectation is implied."
-            )
-        with np.errstate(all="ignore"):  # what is not finite is refused later
-            return replace(_pieces(node, xbar.size), written=(expr, symbols))
-    except SpecError as error:
-        raise SpecError(f"{quote(expr)}: {error}") from None
+class TooManyPieces(SpecError):
+    """A sum of maxima is past the cap."""
 
-
-def _pieces(node: Node, d: int) -> Loss:
-    one, expansion = Interval(np.ones((1, 1))), _Expansion(d)
-    table = expansion.pieces(node, one)
-    if found := tuple(expansion.found):  # now it is known how many columns they need
-        table = _Expansion(d, found).pieces(node, one)
-    L, F = table.shape[0], table.shape[1] - d - 1
-    features = selection(found, np.arange(F)) if found else None
-    if isinstance(table, Interval):
-        as_floats(table.mid, "The loss")
-        A, b, C = table[None, :, :d], table[None, :, d], table[None, :, d + 1 :]
-        loss = Loss(A, b, features=features, C=C)
-        if not loss.given:
-            return loss
-    elif not table.is_affine():
-        raise SpecError(
-            "the loss must be affine in your variables at each xbar and piece. Add other "
-            "terms to your objective, beside sup_expectation."
-        )
-    A, b, C = (Interval(np.zeros(shape)) for shape in [(1, L, d), (1, L), (1, L, F)])
-    loss, table = Loss(A, b, features=features, C=C), _plain(table)
-    parts = [table[:, :d], table[:, d]] + ([table[:, d + 1 :]] if F else [])
-    parts += [given.source for given in loss.given]
-    return replace(loss, theta=cp.hstack([cp.vec(part, order="C") for part in parts]))
-
-
-class _Expansion:
-    """The ``features`` have columns in the tables. Any others that turn up are ``found``."""
-
-    def __init__(self, d: int, features: tuple[Node, ...] = ()) -> None:
-        ends = d + 1 + np.cumsum([0, *(node.size for node in features)])
-        self.d, self.width = d, int(ends[-1])
-        self.found: dict[Node, None] = {}
-        self._first_column = dict(zip(features, ends.tolist()))
-        self._affine_tables: dict[Node, Table] = {}
-
-    def pieces(self, node: Node, weights: Interval) -> Table:
-        """The table of ``weights @ node``, for ``weights`` of shape ``(1, size)``."""
-        if not weights.mid.any():
-            return Interval(np.zeros((1, self.width)))
-        if "row_data" in node.uses:
-            return self._feature(node, weights)
-        if node.affine:
-            table = self.affine(node)
-            return _weighted(weights, table) if isinstance(table, Interval) else weights.mid @ table
-        if node.linear and (terms := _given_terms(node)):
-            arg, rows, columns, factors = terms
-            parts = [
-                self._multiple(arg, _only(weights, row, column, arg), factors[k])
-                for k, (row, column) in enumerate(zip(rows, columns))
-                if weights.mid[0, row]
-            ]
-            return reduce(_sum_of_maxima, parts)
-        if node.linear:
-            parts = [self.pieces(arg, _rounded(weights @ M, node)) for arg, M in _matrices(node)]
-            return reduce(_sum_of_maxima, parts)
-        branches = node.branches
-        if branches is None or (weights.mid < 0).any():
-            return self._feature(node, weights)
-        k = branches.shape[1]
-        maxima = (
-            _stack(
-                [self.pieces(branches, _only(weights, e, e * k + j, branches)) for j in range(k)]
-            )
-            for e in np.flatnonzero(weights.mid).tolist()
-        )
-        return reduce(_sum_of_maxima, maxima)
-
-    def _feature(self, node: Node, weights: Interval) -> Interval:
-        if node not in self._first_column:
-            self.found[node] = None
-            return Interval(np.zeros((1, self.width)))
-        before = self._first_column[node]
-        return weights.map(lambda w: np.pad(w, [(0, 0), (before, self.width - before - node.size)]))
-
-    def _multiple(self, node: Node, weights: Interval, factor: cp.Expression) -> Table:
-        """The table of ``factor * weights @ node``, for a factor of the user's."""
-        if not (factor.is_nonneg() or factor.is_nonpos()):
-            return factor * self._feature(node, weights).mid
-        if factor.is_nonneg():
-            return factor * _plain(self.pieces(node, weights))
-        return -factor * _plain(self.pieces(node, -weights))
-
-    def affine(self, node: Node) -> Table:
-        """A table with one line per entry of an affine node."""
-        if node not in self._affine_tables:
-            self._affine_tables[node] = self._affine(node)
-        return self._affine_tables[node]
-
-    def _affine(self, node: Node) -> Table:
-        d = self.d
-        if node.op == "xbar":
-            return Interval(np.eye(d, self.width))
-        if node.op == "const":
-            return Interval(np.where(np.eye(1, self.width, d, bool), node.data.reshape(-1, 1), 0.0))
-        if node.op == "given":
-            return node.source.reshape((node.size, 1), order="C") @ np.eye(1, self.width, d)
-        if node.op == "neg":
-            return -self.affine(node.args[0])
-        if node.op == "add" and all(arg.size == node.size for arg in node.args):
-            return reduce(_add, map(self.affine, node.args))
-        terms = _given_terms(node)
-        if terms is None:
-            parts = [_rounded(_times(M, self.affine(arg)), node) for arg, M in _matrices(node)]
-            return reduce(_add, parts)
-        arg, rows, columns, factors = terms
-        spread = factors.reshape((len(rows), 1), order="C") @ np.ones((1, self.width))
-        gather = sp.csr_array(
-            (np.ones(len(rows)), (rows, np.arange(len(rows)))), (node.size, len(rows))
-        )
-        return gather @ cp.multiply(spread, _plain(self.affine(arg))[columns])
-
-
-def _matrices(node: Node) -> list[tuple[Node, sp.csr_array]]:
-    return linear_maps(node, lambda arg: arg.data[None], 1)
-
-
-def _rounded(table: Table, node: Node) -> Table:
-    """The matrix of a division holds reciprocals, which are rounded themselves."""
-    if node.op == "divide" and isinstance(table, Interval):
-        return Interval.rounded(table.mid, 1, table.radius)
-    return table
-
-
-def _only(weights: Interval, source: int, target: int, node: Node) -> Interval:
-    """Weights for a node: one of the given weights on one entry, and zero elsewhere."""
-    return weights.map(lambda w: w[0, source] * np.eye(1, node.size, target))
-
-
-def _sum_of_maxima(first: Table, second: Table) -> Table:
-    """A sum of two maxima has a piece for every pair of theirs."""
-    a, b = first.shape[0], second.shape[0]
-    if min(a, b) > 1 and a * b > MAX_PIECES:
-        raise SpecError(
+    def __init__(self) -> None:
+        super().__init__(
             f"this sum of maxima expands to more than {MAX_PIECES} pieces, which is the cap. "
-            "Bound each term on its own and add the results, which gives an upper bound."
+            "Use worst_case, sup_expectation or compile, which need not expand it."
         )
-    i, j = np.divmod(np.arange(a * b), b)
-    picks = sp.eye_array(a, format="csr")[i], sp.eye_array(b, format="csr")[j]
-    table = _add(_times(picks[0], first), _times(picks[1], second))
-    if not isinstance(table, Interval):
+
+
+def expand(tree: Node, d: int, row_data: Array | None, n: int) -> Loss:
+    """The pieces of a scalar tree, on ``n`` rows that have this data."""
+    return Expansion(tree, d, row_data, n).whole()
+
+
+def with_theta(loss: Loss, coefficients: cp.Expression | Array) -> Loss:
+    """The loss with a ``theta``, if its coefficients or features hold anything of the user's."""
+    if given := [cp.vec(node.source, order="C") for node in loss.given]:
+        coefficients = cp.hstack([coefficients, *given])
+    if not isinstance(coefficients, cp.Expression):
+        return loss
+    A, b, C = (Interval(np.zeros(part.shape)) for part in (loss.A, loss.b, loss.C))
+    return replace(loss, A=A, b=b, C=C, theta=coefficients)
+
+
+class Expansion:
+    """The table of a tree, ``top``, and what its columns stand for.
+
+    The ``d`` coordinates come first, then the constant, and then the entries of the functions,
+    each after those that it is made of.
+    """
+
+    def __init__(self, tree: Node, d: int, row_data: Array | None, n: int) -> None:
+        self.d, self.width = d, d + 1
+        self.monomials = Monomials(n)
+        self._at = IntervalEvaluator({} if row_data is None else {"row_data": row_data[:, None]})
+        self._tables: dict[Node, Table] = {}
+        self._first_column: dict[Node, int] = {}
+        self._branches: list[Table] = []
+        self._branch_counts, self._most_pieces = [0] * self.width, [1.0] * self.width
+        with np.errstate(all="ignore"):  # what is not finite is refused later
+            self.top = added([self._table(tree)])
+
+    # ---- From the tree to one line ----
+
+    def _table(self, node: Node) -> Table:
+        """A line for each entry of the node."""
+        if node not in self._tables:
+            self._tables[node] = self._new_table(node)
+        return self._tables[node]
+
+    def _new_table(self, node: Node) -> Table:
+        ones = Interval(np.ones((1, node.size)))
+        if node.op == "xbar":
+            return Table.of(np.arange(self.d), ONE, ones)
+        if node.op == "given":
+            return Table.of(self.d, self.monomials.add(node.source, node.data == BY_ROW), ones)
+        if not node.uses & {"xbar", "given"}:
+            return Table.of(self.d, ONE, self._at.flat(node)[:, 0])
+        if node.op in BY_ENTRY:
+            total = added([self._table(arg).lines(arg.entries(node.shape)) for arg in node.args])
+            return replace(total, values=-total.values) if node.op == "neg" else total
+        if node.op in BY_MATRIX:
+            return added(list(map(self._mapped, argument_matrices(node), node.args)))
+        if node.op == "abs" and nonnegative(node.args[0]):
+            return self._table(node.args[0])
+        return self._product(node) or self._function(node)
+
+    def _mapped(self, matrix: sp.sparray, arg: Node) -> Table:
+        M = matrix.tocoo()
+        factors = Table.of(self.d, ONE, Interval(M.data[None]))
+        terms = self._table(arg).lines(M.col).times(factors, self.monomials)
+        return terms.moved(M.row, M.shape[0])
+
+    def _product(self, node: Node) -> Table | None:
+        """The table of a product or a quotient, unless it is not linear in one side."""
+        if node.op not in ("multiply", "matmul", "divide") or not node.linear:
+            return None
+        side = int(node.args[1].random)
+        fixed = node.args[1 - side]
+        factors = self._reciprocals(fixed) if node.op == "divide" else self._table(fixed)
+        if factors is None or (factors.column != self.d).any():
+            return None
+        line, *picks = factor_pairs(node)
+        factors = added([factors])
+        used = factors.lengths()[picks[1 - side]] > 0
+        terms = self._table(node.args[side]).lines(picks[side][used])
+        terms = terms.times(factors.lines(picks[1 - side][used]), self.monomials)
+        return added([terms.moved(line[used], node.size)])
+
+    def _reciprocals(self, node: Node) -> Table | None:
+        if node.op == "given":
+            return self._table(replace(node, source=1 / node.source))
+        if "given" in node.uses:
+            return None
+        return Table.of(self.d, ONE, Interval(np.ones(1)) / self._at.flat(node)[:, 0])
+
+    def _function(self, node: Node) -> Table:
+        table = _branches(node)
+        branches = None if table is None else self._table(table)
+        self._first_column[node] = self.width
+        return self._new_columns(node.size, branches)
+
+    def _new_columns(self, count: int, branches: Table | None) -> Table:
+        """Columns for maxima that share the lines of ``branches`` equally, or for features."""
+        if branches is None:
+            self._branch_counts += [0] * count
+            self._most_pieces += [1.0] * count
+        else:
+            most = self.most_pieces(branches).reshape(count, -1).sum(axis=1)
+            self._branch_counts += [branches.count // count] * count
+            self._most_pieces += most.tolist()
+            self._branches.append(branches)
+            vars(self).pop("_all_branches", None)
+        columns, self.width = np.arange(self.width, self.width + count), self.width + count
+        return Table.of(columns, ONE, Interval(np.ones((1, count))))
+
+    def most_pieces(self, table: Table) -> Array:
+        """How many pieces each line would have, if none of them were duplicates."""
+        line, column = np.divmod(np.unique(table.line * self.width + table.column), self.width)
+        most = np.ones(table.count)
+        with np.errstate(over="ignore"):
+            np.multiply.at(most, line, np.array(self._most_pieces)[column])
+        return most
+
+    @property
+    def mixes_coordinates(self) -> bool:
+        """Whether some branch of a maximum has a slope in several coordinates."""
+        for table in self._branches:
+            moves = table.only(table.column < self.d)
+            if (np.diff(moves.column)[np.diff(moves.line) == 0] != 0).any():
+                return True
+        return False
+
+    @property
+    def has_features(self) -> bool:
+        tables = [self.top, *self._branches]
+        return any(((table.column > self.d) & ~self.expandable(table)).any() for table in tables)
+
+    @cached_property
+    def _all_branches(self) -> Table:
+        return _stacked(self._branches)
+
+    def _branch_lines(self) -> tuple[Array, Array]:
+        """For each column, its first line in `_all_branches` and how many it has."""
+        counts = np.array(self._branch_counts)
+        return np.cumsum(counts) - counts, counts
+
+    def branches_of(self, column: int) -> Table:
+        first, counts = self._branch_lines()
+        return self._all_branches.lines(first[column] + np.arange(counts[column]))
+
+    def maximum(self, branches: Table) -> Table:
+        """A line that is the largest of these."""
+        return self._new_columns(1, branches)
+
+    # ---- From a line to its pieces ----
+
+    def expandable(self, table: Table) -> Array:
+        """Which entries are maxima with a weight that is known not to be negative."""
+        maximum = np.array(self._branch_counts)[table.column] > 0
+        sign = np.array(self.monomials.sign)[table.monomial]
+        positive = (sign != 0) & (sign * table.values.mid >= table.values.radius).all(axis=0)
+        pair = table.line * self.width + table.column
+        return maximum & ~np.isin(pair, pair[maximum & ~positive])
+
+    def check_finite(self) -> None:
+        for table in (self.top, *self._branches):
+            _check_finite(table)
+
+    def whole(self) -> Loss:
+        self._probe()
+        return self.loss(self.pieces(self.top))
+
+    def _probe(self) -> None:
+        """Find out cheaply if a long sum is past the cap. A part of it has no more pieces."""
+        maxima = np.flatnonzero(self.expandable(self.top))
+        if len(maxima) > _PROBED_TERMS:
+            part = self.top.only(maxima[-_PROBED_TERMS:])
+            self.pieces(part, first_column=self.d - _PROBED_COORDINATES)
+            self.pieces(part)
+
+    def pieces(self, table: Table, first_column: int = 0) -> Table:
+        """Lines whose largest equals the one line of ``table``. Earlier columns are left out."""
+        # The lines of one sum have one number. A single maximum may have any number of branches.
+        sums = np.zeros(1, int)
+        with np.errstate(all="ignore"):
+            while (entries := self.expandable(table)).any():
+                alone = np.bincount(sums)[sums] == 1
+                alone &= np.bincount(table.line[entries], minlength=table.count) <= 1
+                table, parent = self._branched(table, entries)
+                table, kept = distinct(table.only(table.column >= first_column), self.d)
+                sums = np.where(alone[parent], sums.max() + 1 + np.arange(len(parent)), sums[parent])
+                sums = np.unique(sums[kept], return_inverse=True)[1]
+                if np.bincount(sums).max() > MAX_PIECES:
+                    raise TooManyPieces
         return table
-    distinct, place = np.unique(table.mid, axis=0, return_inverse=True)
-    radius = np.zeros_like(distinct)
-    np.maximum.at(radius, place.ravel(), table.radii)
-    return Interval(distinct, radius)
+
+    def _branched(self, table: Table, entries: Array) -> tuple[Table, Array]:
+        """Replace the outermost maximum of each line. Also returns the line that each came from."""
+        branches, (first, counts) = self._all_branches, self._branch_lines()
+        outermost = np.full(table.count, self.d)
+        np.maximum.at(outermost, table.line[entries], table.column[entries])
+        replaced = entries & (table.column == outermost[table.line])
+        copies = np.maximum(counts[outermost], 1)
+        rows = max(table.values.shape[0], branches.values.shape[0])
+        if table.count > 1 and rows * (table.lengths() @ copies) > MAX_NUMBERS:
+            raise TooManyPieces
+        parent, branch = ragged(copies)
+        # A line without a maximum has no weight for the branch that it is given.
+        chosen = branches.lines(np.where(counts[outermost] > 0, first[outermost], 0)[parent] + branch)
+        chosen = chosen.times(table.only(replaced).lines(parent), self.monomials)
+        return added([table.only(~replaced).lines(parent), chosen]), parent
+
+    # ---- From pieces to a loss ----
+
+    def loss(self, table: Table) -> Loss:
+        """The loss whose pieces are these lines."""
+        _check_finite(table)
+        features, place = self._features(table.column)
+        arrays, vectors = [], []
+        for side, width in [(-1, self.d), (0, 1), (1, features.size if features else 0)]:
+            block = table.only(np.sign(table.column - self.d) == side)
+            rows = self.monomials.n if self._differs_by_row(block) else 1
+            where = (np.arange(rows)[:, None] * table.count + block.line) * width + place[block.column]
+            values, numbers = block.values[:rows], block.monomial == ONE
+            mid, radius = np.zeros((2, rows * table.count * width))
+            mid[where[:, numbers]] = values.mid[:, numbers]
+            radius[where[:, numbers]] = values.radii[:, numbers]
+            array = Interval(mid, radius if radius.any() else 0.0)
+            arrays.append(array.reshape(rows, table.count, width))
+            if not numbers.all():
+                own = values.mid[:, ~numbers], block.monomial[~numbers], where[:, ~numbers]
+                vectors.append(self.monomials.combine(*own, mid.size) + mid)
+            elif width:
+                vectors.append(mid)
+        loss = Loss(arrays[0], arrays[1][..., 0], features=features, C=arrays[2])
+        if (table.monomial == ONE).all():
+            return with_theta(loss, loss.coefficients())
+        if not (theta := cp.hstack(vectors)).is_affine():
+            raise SpecError(
+                "the loss must be affine in your variables at each xbar and piece. Add other "
+                "terms to your objective, beside sup_expectation."
+            )
+        return with_theta(loss, theta)
+
+    def _differs_by_row(self, table: Table) -> bool:
+        mid, radii = table.values.mid, table.values.radii
+        by_row = np.array(self.monomials.by_row)[table.monomial]
+        return bool((mid != mid[:1]).any() or (radii != radii[:1]).any() or by_row.any())
+
+    def _features(self, columns: Array) -> tuple[Node | None, Array]:
+        """The functions that have some of these columns, and each column's place in its block."""
+        used, place, found, F = set(columns.tolist()), np.arange(self.width), [], 0
+        place[self.d] = 0
+        for node, first in self._first_column.items():
+            if not used.isdisjoint(range(first, first + node.size)):
+                place[first : first + node.size] = F + np.arange(node.size)
+                found.append(node)
+                F += node.size
+        return selection(tuple(found), np.arange(F)) if found else None, place
 
 
-def _given_terms(node: Node) -> tuple[Node, Array, Array, cp.Expression] | None:
-    """For a product with the user's expression: the other factor, and the map's entries."""
-    given = [arg for arg in node.args if arg.op == "given"]
-    if node.op not in PRODUCTS or not given:
-        return None
-    # The map's entries are entries of the user's expression: number them to see which.
-    numbered = Node("multiply" if node.op == "divide" else node.op, node.shape, node.args)
-    numbers = np.arange(1.0, given[0].size + 1).reshape(1, *given[0].shape)
-    ((arg, M),) = linear_maps(numbered, lambda _: numbers, 1)
-    M = M.tocoo()
-    factors = cp.vec(given[0].source, order="C")[M.data.astype(int) - 1]
-    return arg, M.row, M.col, cp.vec(1 / factors, order="C") if node.op == "divide" else factors
+def _check_finite(table: Table) -> None:
+    if not np.isfinite(table.values.mid).all():
+        what = "NaN" if np.isnan(table.values.mid).any() else "an infinite value"
+        raise SpecError(
+            f"The loss contains {what}, or divides by zero. Check its numbers and any row_data."
+        )
 
 
-def _times(M: sp.csr_array, table: Table) -> Table:
-    if isinstance(table, Interval):
-        return (table.map(np.transpose) @ M.T).map(np.transpose)
-    return M @ table
+def _stacked(tables: list[Table]) -> Table:
+    """The lines of all the tables, one after the other."""
+    ends = np.cumsum([table.count for table in tables]).tolist()
+    return added([t.moved(np.arange(end - t.count, end), ends[-1]) for t, end in zip(tables, ends)])
 
 
-def _weighted(weights: Interval, table: Interval) -> Interval:
-    """``weights @ table``. To pick one line, or its negative, rounds nothing."""
-    (lines,) = np.nonzero(weights.magnitude[0])
-    if len(lines) == 1 and weights.exact and abs(weight := weights.mid[0, lines[0]]) == 1:
-        return table[lines] if weight > 0 else -table[lines]
-    return weights @ table
-
-
-def _add(first: Table, second: Table) -> Table:
-    if isinstance(first, Interval) and isinstance(second, Interval):
-        return exact_sum(first, second)
-    return _plain(first) + _plain(second)
-
-
-def _stack(tables: list[Table]) -> Table:
-    if all(isinstance(table, Interval) for table in tables):
-        return concatenate(tables, 0)
-    return cp.vstack([_plain(table) for table in tables])
-
-
-def _plain(table: Table) -> cp.Expression | Array:
-    return table.mid if isinstance(table, Interval) else table
+def _branches(node: Node) -> Node | None:
+    """For a maximum, a table ``(size, k)`` of what it is the largest of."""
+    if node.op == "norm" and node.data == np.inf and nonnegative(node.args[0]):
+        return node.args[0]
+    if (largest := largest_entries(node)) is None:
+        return node.branches
+    (k, entries), whole = largest, int(largest[0])
+    (lines, among), fraction = entries.shape, k - whole
+    if comb(among, whole) * (among - whole if fraction else 1) > MAX_PIECES:
+        raise SpecError(
+            f"the sum of the {k:g} largest of {among} entries has more than {MAX_PIECES} pieces, "
+            f"which is the cap. Write {k:g} * t + cp.sum(cp.pos(entries - t)) in its place, which "
+            "is an upper bound for any t, and minimise over t."
+        )
+    subsets = list(combinations(range(among), whole))
+    if fraction:  # one more entry counts in part
+        subsets = [(*s, extra) for s in subsets for extra in range(among) if extra not in s]
+    weights = np.r_[np.ones(whole), [fraction] * bool(fraction)]
+    chosen = entries[:, np.array(subsets)].ravel()
+    count = lines * len(subsets)
+    data = np.tile(weights, count), (np.arange(len(chosen)) // len(weights), chosen)
+    matrix = sp.csr_array(data, (count, node.args[0].size))
+    return Node("table", (lines, len(subsets)), node.args, matrix)

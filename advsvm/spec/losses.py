@@ -13,11 +13,12 @@ from numpy.typing import ArrayLike
 from advsvm.errors import SpecError
 from advsvm.spec.adversary import call
 from advsvm.spec.arrays import as_floats
-from advsvm.spec.expand import expand
 from advsvm.spec.interval import Array, Interval
-from advsvm.spec.nodes import Node, constant, difference, linear
+from advsvm.spec.nodes import Node, constant, difference, linear, rewritten
 from advsvm.spec.pieces import Hinge, Loss
+from advsvm.spec.sums import loss_of_tree
 from advsvm.spec.tracing import Condition, Constraint, symbolic
+from advsvm.spec.trees import quote, read
 
 Coefficients: TypeAlias = "ArrayLike | cp.Expression"
 
@@ -217,7 +218,41 @@ def read_loss(loss: object, X: Array, shape: tuple[int, ...], row_data: Array | 
             f"The loss must be MaxAffine, a hinge, probability(...) or a function of xbar, not "
             f"{loss!r:.80}. The order of the arguments is (loss, adversary, x)."
         )
-    return expand(loss, shape, row_data)
+    return _read_function(loss, shape, row_data, n)
+
+
+def _read_function(function: Callable, shape: tuple[int, ...], row_data: Array | None, n: int) -> Loss:
+    """The loss that a function of ``xbar``, and perhaps of ``row_data``, returns on symbols."""
+    xbar = cp.Variable(shape, name="xbar")
+    data = None if row_data is None else cp.Parameter(row_data.shape[1:], name="row_data")
+    symbols = {"xbar": xbar} | ({} if data is None else {"row_data": data})
+    results = call(function, xbar, row_data=data)
+    expr = results[0] if len(results) == 1 else results
+    expr = cp.Constant(expr) if isinstance(expr, int | float) else expr
+    if not isinstance(expr, cp.Expression) or expr.size != 1:
+        raise SpecError(
+            f"{quote(expr)}: a loss must be one scalar CVXPY expression. Combine entries with "
+            "cp.sum or cp.max, and use probability(...) for an event."
+        )
+    try:
+        tree = _with_sharing(read(expr, {id(symbol): name for name, symbol in symbols.items()}))
+        if "E" in tree.uses:
+            raise SpecError(
+                "a loss is a function of one point. Drop E: the expectation is implied."
+            )
+        return replace(loss_of_tree(tree, xbar.size, row_data, n), written=(expr, symbols))
+    except SpecError as error:
+        raise SpecError(f"{quote(expr)}: {error}") from None
+
+
+def _with_sharing(tree: Node) -> Node:
+    """The tree with one node for an expression, however often that occurs."""
+    nodes: dict[int, Node] = {}
+
+    def shared(node: Node) -> Node:
+        return node if node.source is None else nodes.setdefault(id(node.source), node)
+
+    return rewritten(tree, shared)
 
 
 def _region(

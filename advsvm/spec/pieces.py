@@ -181,6 +181,21 @@ class Loss:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Sum(Loss):
+    """A sum of many terms that is not expanded: its one piece is its one feature, the whole tree.
+
+    It is ``separable`` if each term sees one coordinate. Otherwise its pieces are past the cap.
+    """
+
+    separable: bool
+
+    @property
+    def tree(self) -> Node:
+        assert self.features
+        return self.features.args[0]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Hinge(Loss):
     """Piece ``k`` is ``[k != y] + score[k] - score[y]``, for the row's label ``y``.
 

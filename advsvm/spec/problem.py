@@ -16,6 +16,7 @@ from advsvm.spec.interval import Array, Interval, where
 from advsvm.spec.losses import read_loss
 from advsvm.spec.nodes import Node, rewritten
 from advsvm.spec.pieces import Loss
+from advsvm.spec.sums import expanded
 from advsvm.spec.tracing import Constraint, trace
 from advsvm.spec.trees import nonnegative
 
@@ -91,6 +92,10 @@ class Problem:
 
     def with_loss(self, loss: Loss) -> "Problem":
         return replace(self, loss=loss)
+
+    def expanded(self) -> "Problem":
+        """The problem with all the pieces of its loss, even if that is a long sum."""
+        return self.with_loss(expanded(self.loss, self.row_data, self.n))
 
     def where(self, rows: Array) -> str:
         """Words for the first of the marked rows."""

@@ -124,6 +124,14 @@ def _extremum(expr: cp.Expression, args: tuple[Node, ...]) -> Node:
     return Node("neg", expr.shape, (largest,), None, expr)
 
 
+def largest_entries(node: Node) -> tuple[float, np.ndarray] | None:
+    """For a ``sum_largest``: how many entries it adds up, and those that each value is among."""
+    if node.op != "atom" or _kind(node.source) != "sum_largest":
+        return None
+    entries = _reduced_entries(node.source)
+    return min(float(node.source.k), entries.shape[1]), entries
+
+
 def _norm(expr: cp.Expression, v: Node) -> Node | None:
     """A 1-norm is read as a sum of absolute values. Returns None for what is not in our table."""
     p = {"norm1": 1.0, "norm_inf": np.inf}.get(_kind(expr)) or float(expr.original_p)

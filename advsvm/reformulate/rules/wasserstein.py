@@ -102,7 +102,9 @@ class _PooledProgram(Program):
         return ["share the multipliers among the rows", *self.unit.rewrites]
 
     def cost_map(self) -> tuple[sp.csr_array, Array]:
-        slopes = self.problem.loss.take(self.movers).slope_map(len(self.movers))
+        loss = self.problem.loss
+        slopes = loss.take(self.movers).slope_map(len(self.movers))
+        slopes.resize((slopes.shape[0], loss.coefficients().size))  # θ has every row's offsets
         return earnings_at_x(self.problem, self.unit.cost_map()[0][:, : slopes.shape[0]] @ slopes)
 
     def moments(self, z: Array) -> Moments:
