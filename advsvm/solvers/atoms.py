@@ -39,9 +39,19 @@ class Recovery:
 
     def distributions(self, balance: Balance | None = None) -> Iterator[Atoms]:
         """Repaired distributions, the simplest first."""
-        for atoms in filter(None, self._drafts()):
-            atoms = repair(self.problem, self.scaling, atoms, balance)
-            yield mark_limits(self.problem, self.scaling, atoms)
+        problem, scaling = self.problem, self.scaling
+        for turn, atoms in enumerate(filter(None, self._drafts())):
+            yield mark_limits(problem, scaling, repair(problem, scaling, atoms, balance))
+            if balance and not turn:
+                yield mark_limits(problem, scaling, self._balanced_by_light_atoms(balance))
+
+    def _balanced_by_light_atoms(self, balance: Balance) -> Atoms:
+        """The mass that a limit borrows may have to be made up on pieces that have none."""
+        atoms = self._one_for_each_cell(LIMIT_COST * self.tol, needed=True)
+        moves = self.scaling.in_steps(atoms.points - self.scaling.centre[:, None])
+        light = (atoms.weights > 0) & (np.abs(moves).max(axis=2) < ESCAPING_DISTANCE)
+        leverage = 1 / np.sqrt(np.where(light, atoms.weights, 1))
+        return repair(self.problem, self.scaling, atoms, replace(balance, leverage=leverage))
 
     def _drafts(self) -> Iterator[Atoms | None]:
         problem, scaling, moments = self.problem, self.scaling, self.moments

@@ -7,6 +7,7 @@ from advsvm.certify.parts import Part
 from advsvm.reformulate.rule import Moments
 from advsvm.spec.interval import Array
 from advsvm.spec.problem import Problem
+from advsvm.spec.tables import ragged
 
 _NOISE = 1e-7  # a smaller share of a coordinate's mass or moves is a solver's error
 
@@ -41,17 +42,35 @@ def coupled(problem: Problem, parts: list[Part], marginals: list[Atoms]) -> Atom
 
 def pieces_used(problem: Problem, parts: list[Part], moments: list[Moments]) -> Array:
     """The pieces ``(n, m, d)`` of the whole that the parts' masses, and their moves, add up to."""
-    choices = []
-    for amounts in ([m.mass for m in moments], [np.abs(m.move[..., 0]) for m in moments]):
-        by_piece = [
+
+    def by_piece(amounts: list[Array]) -> Array:
+        sums = [
             np.maximum(amount, 0) @ (m.piece[:, None] == np.arange(part.problem.loss.count))
             for amount, m, part in zip(amounts, moments, parts)
         ]
-        shares = _by_coordinate(problem, parts, by_piece)
-        shares[shares < _NOISE * shares.max(axis=(0, 2), keepdims=True)] = 0
+        return _by_coordinate(problem, parts, sums)
+
+    masses, choices = by_piece([m.mass for m in moments]), []
+    for amounts in (masses, by_piece([np.abs(m.move[..., 0]) for m in moments])):
+        shares = np.where(amounts > _NOISE * amounts.max(axis=(0, 2), keepdims=True), amounts, 0)
         shares[~shares.any(axis=2), 0] = 1
         choices.append(coupling(shares)[1])
-    return np.hstack(choices)
+    return np.hstack([*choices, _neighbours(masses)])
+
+
+def _neighbours(masses: Array) -> Array:
+    """Pieces that differ from a row's main one in one coordinate, to make up for mass in a limit.
+
+    Each piece of each coordinate goes to the row on which it comes nearest to being used.
+    """
+    main, unused = masses.argmax(axis=2), np.where(masses <= _NOISE, masses, 0)
+    coordinate, piece = np.nonzero(unused.max(axis=0))
+    row = unused.argmax(axis=0)[coordinate, piece]
+    order = np.argsort(row)
+    counts = np.bincount(row, minlength=len(main))
+    choices = np.repeat(main[:, None], counts.max(), axis=1)
+    choices[row[order], ragged(counts)[1], coordinate[order]] = piece[order]
+    return choices
 
 
 def _by_coordinate(problem: Problem, parts: list[Part], arrays: list[Array]) -> Array:

@@ -49,10 +49,12 @@ class Balance:
     """Further equations: ``matrix @ (moments, masses) == target``.
 
     The moments ``(n, L, d)`` and masses ``(n, L)`` are those that each piece is credited with.
+    A change in an atom's weight is measured against ``leverage`` times that weight.
     """
 
     matrix: sp.csr_array
     target: Array
+    leverage: Array | float = 1.0
 
 
 class _Equations(NamedTuple):
@@ -152,7 +154,8 @@ def _step(
 ) -> tuple[Atoms, Array]:
     """The moved atoms, and the rows on which another step may help."""
     n, m, d = atoms.points.shape
-    units = sp.diags_array(np.r_[point_unit.ravel(), atoms.weights.ravel()])
+    leverage = balance.leverage if balance else 1.0
+    units = sp.diags_array(np.r_[point_unit.ravel(), (leverage * atoms.weights).ravel()])
     parts = _linearise(problem, atoms) + (
         _balance_equations(problem, atoms, balance) if balance else []
     )
@@ -179,7 +182,7 @@ def _step(
     give = np.where(holds, depth / worst[row], 0) / 10
     change = least_norm(J[used], np.where(holds, 0, aim - slack)[used], give[used])
 
-    growth = 1 + change[n * m * d :].reshape(n, m)
+    growth = 1 + leverage * change[n * m * d :].reshape(n, m)
     weights = atoms.weights * np.where(growth > OVERSHOOT, growth, 0)  # else it is meant to vanish
     total = weights.sum(axis=1, keepdims=True)
     weights = np.where(total > 0, weights / np.where(total > 0, total, 1), atoms.weights)

@@ -116,4 +116,4 @@ class Solution:
         yield Candidate(dual=DualPoint(self.problem.X))
 
 
-_MOST_DISTRIBUTIONS = 4  # each is repaired on all rows at once
+_MOST_DISTRIBUTIONS = 5  # each is repaired on all rows at once
