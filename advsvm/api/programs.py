@@ -12,10 +12,9 @@ from advsvm.certify.budget import NEGLIGIBLE_ATOM, PROGRAM_ACCURACY
 from advsvm.certify.certificate import Certificate, judge, warn_unless_ok
 from advsvm.certify.checker import scale_of
 from advsvm.display import Report
-from advsvm.errors import SolveError
+from advsvm.errors import SolveError, TooLarge
 from advsvm.reformulate.planner import compile_problem
 from advsvm.reformulate.scaling import power_of_two
-from advsvm.reformulate.sizes import TooLarge
 from advsvm.reformulate.sums import SumProgram
 from advsvm.solvers.backend import solve
 from advsvm.solvers.diagnosis import refuse_empty, unbounded_rows

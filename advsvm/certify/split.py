@@ -95,6 +95,9 @@ def _entries(c: Constraint, entries: Entries, weights: Array | None) -> Iterator
 def _each_branch(one: _Entry, weights: Array | None) -> Iterator[_Entry]:
     """A bound on a maximum is a bound on each of its branches."""
     left = one.left
+    if unions := _unions(one):
+        yield from (_relaxed(replace(one, right=union), None) for union in unions)
+        return
     if left.op == "max":
         branches = list(left.args)
     elif left.op == "norm" and left.node and left.node.data == np.inf:
@@ -104,6 +107,22 @@ def _each_branch(one: _Entry, weights: Array | None) -> Iterator[_Entry]:
         return
     for branch in branches:
         yield from _each_branch(replace(one, left=branch), weights)
+
+
+def _unions(one: _Entry) -> list[Scalar]:
+    """If the entry says that several unions all hold, as ``FiniteSet`` does: their indicators."""
+    event = one.right
+    if not (_is_one(one.left) and event.op == "indicator" and event.node and event.node.data.all()):
+        return []
+    # Each margin is ``greater + (-lesser)``.
+    sides = [(margin.args[1].args[0], margin.args[0]) for margin in event.args]
+    if all(_is_one(lesser) and greater.op == "indicator" for lesser, greater in sides):
+        return [greater for _, greater in sides]
+    return []
+
+
+def _is_one(tree: Scalar) -> bool:
+    return tree.op == "const" and bool(np.all(tree.value == 1))
 
 
 def _relaxed(one: _Entry, weights: Array | None) -> _Entry:
@@ -165,7 +184,11 @@ def _part(
     for one in said:
         if one in budgets:
             drafts.append((_pooled(rows, one.left), _pooled(rows, one.right), [(None, one)]))
-    loss = rows.total(terms)
+    tree = rows.total(terms)
+    loss = expand(rows.finished(tree), 1, rows.row_data, problem.n * k)
+    if loss.given:
+        tree = rows.with_shared_givens(tree)
+        loss = expand(rows.finished(tree), 1, rows.row_data, problem.n * k)
 
     constraints, links = [], []
     for left, right, origins in drafts:
@@ -175,7 +198,7 @@ def _part(
         links += [Link(c, j, one.written, one.entry) for j, one in origins]
     scalar = Problem(
         tuple(constraints),
-        expand(rows.finished(loss), 1, rows.row_data, problem.n * k),
+        loss,
         (),
         problem.X[:, coordinates].reshape(-1, 1),
         rows.row_data,

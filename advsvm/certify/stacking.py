@@ -102,6 +102,19 @@ class Stacking:
         self._columns.append(np.broadcast_to(values, shape).ravel())
         return Node("column", (), data=len(self._columns) - 1)
 
+    def with_shared_givens(self, tree: Node) -> Node:
+        """Inside a feature, the user's expressions are the same on all rows. Each row picks its
+        entry by a product with a unit vector, which takes ``k`` columns."""
+        k = len(self.coordinates)
+        unit = selection(tuple(self._column(line[None]) for line in np.eye(k)), np.arange(k))
+
+        def picked(node: Node) -> Node:
+            if node.op != "given":
+                return node
+            return Node("matmul", (), (unit, Node("given", (k,), source=node.source[:k])))
+
+        return rewritten(tree, picked)
+
     @property
     def row_data(self) -> Array | None:
         return np.column_stack(self._columns) if self._columns else None
@@ -136,7 +149,7 @@ def _operation(tree: Scalar) -> tuple:
     if tree.op == "given":
         return tree.op, sign, node.source.is_constant()
     if tree.op == "indicator":
-        return tree.op, node.data.tobytes(), *(arg.size for arg in node.args)
+        return tree.op, node.data.shape, node.data.tobytes()
     if tree.op == "elementwise":  # only CVXPY knows which function it is
         return tree.op, node
     return tree.op, sign, None if tree.op == "E" else node.data
@@ -152,9 +165,6 @@ def _applied(tree: Scalar, args: tuple[Node, ...]) -> Node:
         return replace(node, args=(selection(args, every[None], "table"),))
     if tree.op == "norm":
         return replace(node, args=(selection(args, every),))
-    if tree.op == "indicator":
-        sizes = [arg.size for arg in tree.node.args]
-        return replace(node, data=np.repeat(node.data, sizes, axis=1))
     return replace(node, data=False) if tree.op == "E" else node
 
 

@@ -1,7 +1,7 @@
 """Programs for a sum that is not expanded."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from math import prod
 from typing import TypeAlias
@@ -22,7 +22,6 @@ from advsvm.spec.family import Family
 from advsvm.spec.interval import Array, Interval
 from advsvm.spec.pieces import Loss
 from advsvm.spec.problem import Problem
-from advsvm.spec.tracing import Constraint
 
 Compiler: TypeAlias = Callable[[Problem, str], Program]
 """The program of a problem in some form, without a reduction."""
@@ -95,9 +94,9 @@ class JointProgram(SumProgram):
         return list(dict.fromkeys(own + [step for p in self.programs for step in p.rewrites]))
 
     @property
-    def relaxed(self) -> Sequence[Constraint | str]:
-        inner = {str(c): c for program in self.programs for c in program.relaxed}
-        return [*self.partition.relaxed, *inner.values()]
+    def relaxed(self) -> list[str]:
+        inner = [what for program in self.programs for what in program.relaxed]
+        return list(dict.fromkeys([*self.partition.relaxed, *inner]))
 
     def cost_map(self) -> tuple[sp.csr_array, Array]:
         return sp.csr_array(self._M), self._offset
