@@ -12,6 +12,7 @@ from advsvm.certify.lower import Lower
 from advsvm.certify.upper import Upper
 from advsvm.spec.interval import Array
 from advsvm.spec.problem import Problem
+from advsvm.spec.tracing import Constraint
 
 SWAMPING = 1 / 8
 """Rounding at one point that takes this share of the allowed gap will take all of it in a proof."""
