@@ -40,7 +40,7 @@ class Link(NamedTuple):
 class Part:
     """A ``problem`` with the same number of copies for each of some ``rows`` of the whole.
 
-    The copies are the ``coordinates``. If that is None, there is one: a term, under the whole spec.
+    The copies are the ``coordinates``. If that is None they are terms, under the spec as written.
     """
 
     problem: Problem
@@ -62,7 +62,7 @@ class Part:
         """What the part's rows see of the whole's ``points`` ``(n, m, d)``."""
         own = points[self.rows]
         if self.coordinates is None:
-            return own
+            return np.repeat(own, self.copies, axis=0)
         return own[..., self.coordinates].swapaxes(1, 2).reshape(self.problem.n, -1, 1)
 
 
@@ -74,14 +74,29 @@ def by_term(problem: Problem, pieces: int) -> list[Part]:
 
 
 def shifted(terms: list[Part], shifts: Array) -> list[Part]:
-    """The last term gives these affine functions ``(T - 1, d + 1)`` to the others."""
-    given = Interval(shifts)
-    gains, parts = concatenate([given, -given.sum(axis=0, keepdims=True)], 0), []
+    """Each term takes one of these affine functions ``(T - 1, d + 1)`` from the next."""
+    taken, given = np.pad(shifts, [(0, 1), (0, 0)]), np.pad(shifts, [(1, 0), (0, 0)])
+    gains, parts = Interval(taken) - given, []
     for t, part in enumerate(terms):
         loss = part.problem.loss
         loss = replace(loss, A=loss.A + gains[t, :-1], b=loss.b + gains[t, -1:])
         parts.append(replace(part, problem=part.problem.with_loss(loss)))
     return parts
+
+
+def as_rows(terms: list[Part]) -> Part:
+    """Convex terms with numbers in them as the copies of one part, if no budget is pooled."""
+    problem, T = terms[0].problem, len(terms)
+    losses = [term.problem.loss for term in terms]
+    assert not problem.pooled and all(loss.convex and not loss.symbolic for loss in losses)
+    rows, pieces = np.arange(problem.n)[:, None], np.arange(max(loss.count for loss in losses))
+
+    def joined(arrays: list[Interval]) -> Interval:
+        padded = [a[rows % a.shape[0], pieces % a.shape[1]][:, None] for a in arrays]
+        return concatenate(padded, 1).reshape(problem.n * T, *padded[0].shape[2:])
+
+    loss = Loss(joined([loss.A for loss in losses]), joined([loss.b for loss in losses]))
+    return replace(terms[0], problem=problem.take(np.repeat(rows, T)).with_loss(loss))
 
 
 def upper_of_parts(problem: Problem, parts: list[Part], uppers: list[Upper]) -> Upper:

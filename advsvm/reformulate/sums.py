@@ -73,18 +73,19 @@ class JointProgram(SumProgram):
             self.set = self.set.with_rows(means, np.zeros(len(self._sizes)), "zero")
 
     def _shift_map(self) -> sp.csr_array:
-        """What ``θ`` gains if each term but the last takes ``u @ (xbar - centre)`` from the last."""
+        """What ``θ`` gains if each term takes a function ``u @ (xbar - centre)`` from the next."""
         blocks = []
         for loss in (part.problem.loss for part in self.parts):
             slopes = sp.kron(np.ones((prod(loss.A.shape[:2]), 1)), sp.eye_array(len(self._centre)))
             offsets = sp.csr_array(np.tile(-self._centre, (prod(loss.b.shape), 1)))
             blocks.append(sp.vstack([slopes, offsets], "csr"))
             blocks[-1].resize((loss.coefficients().size, len(self._centre)))
-        *others, last = blocks
-        return sp.vstack([sp.block_diag(others), sp.hstack([-last] * len(others))], "csr")
+        T, d = len(blocks), len(self._centre)
+        passed = sp.eye_array(T, T - 1) - sp.eye_array(T, T - 1, k=-1)
+        return sp.csr_array(sp.block_diag(blocks) @ sp.kron(passed, sp.eye_array(d)))
 
     def shifts(self, y: Array) -> Array:
-        """The affine functions ``(T - 1, d + 1)`` that a dual point passes between the terms."""
+        """The affine functions ``(T - 1, d + 1)`` that each term takes from the next."""
         slopes = (y[-len(self._sizes) :] / self._sizes).reshape(len(self.parts) - 1, -1)
         return np.column_stack([slopes, -slopes @ self._centre])
 

@@ -108,6 +108,11 @@ def _hint(problem: Problem, bounds: Bounds, tallies: Sequence[Tally]) -> str:
     """The likely cause of a gap, and its remedy."""
     hints, where = [], problem.where
     no_upper, no_lower = np.isposinf(bounds.upper.value), np.isneginf(bounds.lower.value)
+    if no_upper.any() and any(tally.mismatch for tally in tallies):
+        return (
+            "advsvm's split of the sum differs from the problem as written, so there is no upper "
+            "bound. Spell it another way, and please report this."
+        )
     if (unbounded := no_upper & np.concatenate([tally.unbounded for tally in tallies])).any():
         hints.append(
             f"The worst case is unbounded{where(unbounded)}: the adversary can move ever "

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from advsvm.certify.candidate import Atoms, Candidate
-from advsvm.certify.parts import Part, chosen_pieces, parts_agree, shifted, upper_of_parts
+from advsvm.certify.parts import Part, as_rows, chosen_pieces, parts_agree, shifted, upper_of_parts
 from advsvm.reformulate.planner import plan, program_of
 from advsvm.reformulate.rule import Partition
 from advsvm.reformulate.rules.sums import SumRule
@@ -69,23 +69,26 @@ class SumLoop:
 
     def _bound_and_search(self, seek_attained: bool) -> None:
         partition, problem = self.partition, self.problem
-        parts, options = partition.parts, replace(self.options, tol=PART_SHARES[0] * self.options.tol)
+        options = replace(self.options, tol=PART_SHARES[0] * self.options.tol)
+        parts = _batched(partition.parts)
         if partition.dual:
             found = [Tally(parts[0].problem, options.tol)]
             found[0].offer(np.arange(parts[0].problem.n), Candidate(dual=partition.dual))
         else:
             found = [_solved(part.problem, options) for part in parts]
         if partition.choices is None:
-            pieces = tangents(problem, _scattered(problem, [tally.atoms for tally in found]))
+            pieces = tangents(problem, _scattered(problem, parts, found))
         else:
             pieces = chosen_pieces(problem, parts, partition.choices)
         self._offer_bound(parts, found, None)
         self._search(pieces, options, seek_attained)
         if self.family and self.family.matrix is not None and len(self.tally.open_rows()):
-            self.tally.offer(self.rows, Candidate(spread_by_covariance(problem, self.family.matrix)))
+            terms = [part.problem.loss for part in partition.parts]
+            atoms = spread_by_covariance(problem, terms, self.family.matrix)
+            self.tally.offer(self.rows, Candidate(atoms))
         if partition.common_mean and len(self.tally.open_rows()):
             if (shifts := _best_shifts(problem, partition, options)) is not None:
-                parts = shifted(parts, shifts)
+                parts = _batched(shifted(partition.parts, shifts))
                 self._offer_bound(parts, [_solved(p.problem, options) for p in parts], None)
 
     def _search(self, pieces: Loss, options: Options, seek_attained: bool) -> None:
@@ -108,6 +111,8 @@ class SumLoop:
         if parts_agree(self.problem, parts, atoms):
             upper = upper_of_parts(self.problem, parts, [tally.bounds.upper for tally in found])
             self.tally.offer_bound(upper, _multipliers(self.problem, parts, found))
+        else:
+            self.tally.mismatch = True
 
 
 def problem_below(
@@ -128,6 +133,14 @@ def problem_below(
     return problem.with_loss(chosen_pieces(problem, parts, choices)), 1
 
 
+def _batched(parts: list[Part]) -> list[Part]:
+    """Many terms on few rows are quicker to solve together."""
+    first = parts[0]
+    convex = all(part.problem.loss.convex for part in parts)
+    together = first.coordinates is None and convex and not first.problem.pooled
+    return [as_rows(parts)] if together and first.problem.n < len(parts) else parts
+
+
 def _solved(problem: Problem, options: Options, seek_attained: bool = False) -> Tally:
     """The ordinary route, with the batches of rows joined."""
     rule = plan(problem, options.form)
@@ -146,7 +159,8 @@ def _multipliers(problem: Problem, parts: list[Part], found: list[Tally]) -> dic
     prices = {c: np.zeros((problem.n, 1, c.slack.size)) for c in problem.moments}
     for part, tally in zip(parts, found):
         if part.coordinates is None:
-            prices = {c: price + tally.multipliers[c] for c, price in prices.items()}
+            for c, price in prices.items():
+                price += tally.multipliers[c].reshape(problem.n, -1, 1, c.slack.size).sum(axis=1)
         for own, copy, written, entry in part.links:
             if own.moments and written.moments:
                 each = tally.multipliers[own].reshape(len(part.rows), part.copies)
@@ -154,13 +168,15 @@ def _multipliers(problem: Problem, parts: list[Part], found: list[Tally]) -> dic
     return prices
 
 
-def _scattered(problem: Problem, terms: list[Atoms]) -> Array:
+def _scattered(problem: Problem, terms: list[Part], found: list[Tally]) -> Array:
     """Points ``(n, m, d)`` that make one of the moves of each term's adversary, at random."""
-    rng, every = np.random.default_rng(0), np.arange(problem.n)[:, None]
-    moves = np.zeros((problem.n, TANGENTS // 2, problem.d))
-    for atoms in terms:
-        held = (atoms.weights > 0) * rng.random((TANGENTS // 2, *atoms.weights.shape))
-        moves += atoms.points[every, held.argmax(axis=2).T] - problem.X[:, None]
+    rng, count = np.random.default_rng(0), TANGENTS // 2
+    moves = np.zeros((problem.n, count, problem.d))
+    for part, atoms in zip(terms, (tally.atoms for tally in found)):
+        draws = (atoms.weights > 0) * rng.random((count, *atoms.weights.shape))
+        points = np.take_along_axis(atoms.points, draws.argmax(axis=2).T[..., None], axis=1)
+        own = points - part.problem.X[:, None]
+        moves += own.reshape(problem.n, -1, count, problem.d).sum(axis=1)
     X = problem.X[:, None]
     return np.hstack([X, X + moves, X - moves])
 

@@ -30,6 +30,8 @@ class Tally:
     relaxed, unbounded
         What the solvers noticed, which serves only to explain a gap: the constraints that were
         loosened, and the rows that seem to have no finite worst case.
+    mismatch
+        Whether the checker rejected the parts of a sum.
     """
 
     def __init__(self, problem: Problem, tol: float) -> None:
@@ -39,6 +41,7 @@ class Tally:
         self.multipliers = {c: np.full((n, 1, c.slack.size), np.nan) for c in problem.moments}
         self.relaxed: list[str] = []
         self.unbounded = np.zeros(n, bool)
+        self.mismatch = False
 
     def offer(self, rows: Array, candidate: Candidate, real_atoms: bool = False) -> None:
         """Check a candidate for some rows. With ``real_atoms``, those may displace a limit."""

@@ -11,7 +11,7 @@ from advsvm.spec.trees import square_root
 
 _ATOMS_PER_DIRECTION = 4
 _ROUNDS = 8  # the later ones gain little
-_JITTER = 1e-6  # so that a direction that no tangent sees still gets its variance
+_JITTER = 1e-6  # so that a direction that no slope sees still gets its variance
 
 
 def tangents(problem: Problem, points: Array) -> Loss:
@@ -24,11 +24,11 @@ def tangents(problem: Problem, points: Array) -> Loss:
     return Loss(Interval(np.nan_to_num(slopes)), Interval(np.nan_to_num(offsets)))
 
 
-def spread_by_covariance(problem: Problem, covariance: Array) -> Atoms:
+def spread_by_covariance(problem: Problem, terms: list[Loss], covariance: Array) -> Atoms:
     """Equal masses with the mean ``x`` and this covariance, moved to where the loss is high.
 
-    A few atoms could use only a few directions of the covariance. With the tangents held still,
-    the best places for many solve an orthogonal Procrustes problem. Then the tangents follow.
+    A few atoms could use only a few directions of the covariance. With the ``terms``' slopes held
+    still, the best places for many solve an orthogonal Procrustes problem. Then the slopes follow.
     """
     root = square_root(covariance)
     assert root is not None
@@ -40,6 +40,12 @@ def spread_by_covariance(problem: Problem, covariance: Array) -> Atoms:
         moves = U @ Vt
         moves = np.sqrt(m) * (moves - moves.mean(axis=1, keepdims=True))
         points = problem.X[:, None] + moves @ root.T
-        gains = tangents(problem, points).A.mid @ root
+        gains = sum(_slopes_at(term, points) for term in terms) @ root
         gains = gains + _JITTER * (np.abs(gains).max() or 1.0) * noise
     return Atoms(points, np.full((n, m), 1 / m), np.zeros((n, m), int), np.zeros(n, bool))
+
+
+def _slopes_at(term: Loss, points: Array) -> Array:
+    A, b = term.A.mid, term.b.mid
+    highest = (points @ A.swapaxes(1, 2) + b[:, None]).argmax(axis=2)
+    return A[np.arange(len(points))[:, None] % len(A), highest]

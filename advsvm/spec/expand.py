@@ -26,6 +26,9 @@ from advsvm.spec.trees import largest_entries, nonnegative
 
 MAX_PIECES = 4096
 
+FEW_PIECES = 16
+"""A program with so many pieces costs about as much as to set up another program."""
+
 MAX_NUMBERS = 2**25
 """In a table of sums, over all rows. It takes a quarter of a gigabyte, several times over."""
 
@@ -242,7 +245,7 @@ class Expansion:
         replaced = entries & (table.column == outermost[table.line])
         copies = np.maximum(counts[outermost], 1)
         rows = max(table.values.shape[0], branches.values.shape[0])
-        if table.count > 1 and rows * (table.lengths() @ copies) > MAX_NUMBERS:
+        if table.count > FEW_PIECES and rows * (table.lengths() @ copies) > MAX_NUMBERS:
             raise TooManyPieces
         parent, branch = ragged(copies)
         # A line without a maximum has no weight for the branch that it is given.

@@ -6,15 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from advsvm.errors import SpecError
-from advsvm.spec.expand import MAX_PIECES, Expansion, TooManyPieces, expand, with_theta
+from advsvm.spec.expand import FEW_PIECES, MAX_PIECES, Expansion, TooManyPieces, expand, with_theta
 from advsvm.spec.interval import Array, Interval
 from advsvm.spec.nodes import Node, selection
 from advsvm.spec.pieces import Loss, Sum
 from advsvm.spec.scalars import Entries, NotSeparable, summands
 from advsvm.spec.tables import ONE, Table, added
-
-FEW_PIECES = 16
-"""A program with so many pieces costs about as much as to set up another program."""
 
 
 def loss_of_tree(tree: Node, d: int, row_data: Array | None, n: int) -> Loss:
@@ -84,8 +81,8 @@ def _subadditive(expansion: Expansion, weight: Table, pieces: int) -> list[Table
     """Terms for one maximum of long sums: ``max_k Σ_g f_kg <= Σ_g max_k f_kg``."""
     branches = expansion.branches_of(weight.column[0])
     groups, rest = _grouped(expansion, branches, pieces)
-    others = branches.only(rest)
-    share = replace(others, values=others.values / max(len(groups), 1))
+    others, groups = branches.only(rest), groups or [~rest]
+    share = replace(others, values=others.values / len(groups))
     maxima = [expansion.maximum(added([branches.only(group), share])) for group in groups]
     try:
         return [expansion.pieces(one.times(weight, expansion.monomials)) for one in maxima]

@@ -25,12 +25,11 @@ from advsvm.reformulate.sums import Compiler, JointProgram, SteepestProgram, Sum
 from advsvm.reformulate.terms import budget_term
 from advsvm.spec.derivatives import Derivatives
 from advsvm.spec.evaluation import norm
-from advsvm.spec.expand import MAX_PIECES, TooManyPieces
+from advsvm.spec.expand import FEW_PIECES, MAX_PIECES, TooManyPieces
 from advsvm.spec.interval import Array
 from advsvm.spec.pieces import Loss, Sum
 from advsvm.spec.problem import Problem
 from advsvm.spec.scalars import NotSeparable
-from advsvm.spec.sums import FEW_PIECES
 
 _MANY_PARTS = 64  # with more, an expansion has many rows too, and its size is the greater worry
 _LEAST_WEIGHT = 1e-9  # of the largest, so that a budget still limits every coordinate
@@ -80,7 +79,7 @@ class SumRule(Rule):
             return False
         try:
             return bool(self._of_whole.parts)
-        except NotSeparable:
+        except (NotSeparable, TooManyPieces):
             return False
 
 
