@@ -108,7 +108,7 @@ def sup_expectation(
     def value() -> float | None:
         if theta is not None and theta.value is None:
             return None
-        result = at(problem.loss.numeric().coefficients().tobytes())
+        result = at(b"" if theta is None else np.asarray(theta.value).tobytes())
         if np.isinf(result.value) and dual.nearly_holds():
             warnings.warn(
                 "The worst case is not bounded at exactly these values of your variables, but the "

@@ -12,6 +12,7 @@ from advsvm.certify.lower import Lower
 from advsvm.certify.upper import Upper
 from advsvm.spec.interval import Array
 from advsvm.spec.problem import Problem
+from advsvm.spec.tracing import Constraint
 
 SWAMPING = 1 / 8
 """Rounding at one point that takes this share of the allowed gap will take all of it in a proof."""
@@ -29,6 +30,8 @@ class Tally:
     relaxed, unbounded
         What the solvers noticed, which serves only to explain a gap: the constraints that were
         loosened, and the rows that seem to have no finite worst case.
+    mismatch
+        Whether the checker rejected the parts of a sum.
     """
 
     def __init__(self, problem: Problem, tol: float) -> None:
@@ -38,6 +41,7 @@ class Tally:
         self.multipliers = {c: np.full((n, 1, c.slack.size), np.nan) for c in problem.moments}
         self.relaxed: list[str] = []
         self.unbounded = np.zeros(n, bool)
+        self.mismatch = False
 
     def offer(self, rows: Array, candidate: Candidate, real_atoms: bool = False) -> None:
         """Check a candidate for some rows. With ``real_atoms``, those may displace a limit."""
@@ -48,6 +52,21 @@ class Tally:
             self._keep_upper(part, rows, found.upper, candidate.dual)
         if candidate.atoms:
             self._keep_lower(part, rows, found.lower, candidate.atoms, real_atoms)
+
+    def offer_bound(self, upper: Upper, multipliers: dict[Constraint, Array]) -> None:
+        """An upper bound on all rows that the checker has proved through the parts of a sum."""
+        dual = DualPoint(self.problem.X, multipliers)
+        self._keep_upper(self.problem, np.arange(self.problem.n), upper, dual)
+
+    def adopt(self, rows: Array, batch: "Tally") -> None:
+        """Take over all that is known of some rows."""
+        every = np.ones(len(rows), bool)
+        _copy(self.bounds.upper, batch.bounds.upper, rows, every)
+        _copy(self.bounds.lower, batch.bounds.lower, rows, every)
+        for c, multiplier in batch.multipliers.items():
+            self.multipliers[c][rows] = multiplier
+        self.atoms, self.unbounded[rows] = self.atoms.replaced(rows, batch.atoms), batch.unbounded
+        self.relaxed = [*self.relaxed, *batch.relaxed]
 
     def _keep_upper(self, part: Problem, rows: Array, new: Upper, dual: DualPoint) -> None:
         upper, lower = self.bounds.upper, self.bounds.lower
