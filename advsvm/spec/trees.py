@@ -213,34 +213,6 @@ def _matrix(expr: cp.Expression) -> sp.csr_array:
     return sp.csr_array(np.column_stack([image(np.eye(1, total, j)[0]) for j in range(total)]))
 
 
-def linear_parts(expr: cp.Expression) -> list[tuple[cp.Expression, sp.csr_array]] | None:
-    """A rearrangement, a sum or a product with a constant, as matrices times flattened arguments.
-
-    None for anything else, and where CVXPY would broadcast.
-    """
-    kind, args = _kind(expr), expr.args
-    if kind in _SELECTIONS and len(args) == 1:
-        return [(args[0], _matrix(expr))]
-    if kind in _SELECTIONS:
-        matrix, ends = _matrix(expr), np.cumsum([arg.size for arg in args])
-        return [(arg, matrix[:, end - arg.size : end]) for arg, end in zip(args, ends)]
-    alike = all(arg.shape == expr.shape for arg in args)
-    if kind in ("AddExpression", "NegExpression") and alike:
-        identity = sp.eye_array(expr.size, format="csr")
-        return [(arg, identity if kind == "AddExpression" else -identity) for arg in args]
-    if kind not in ("multiply", "MulExpression"):
-        return None
-    on_left = isinstance(args[0], cp.Constant)
-    factor, arg = args if on_left else args[::-1]
-    if not isinstance(factor, cp.Constant) or not expr.ndim == factor.ndim == arg.ndim == 2:
-        return None
-    value, (rows, columns) = sp.csr_array(factor.value), expr.shape
-    if kind == "multiply":
-        return [(arg, sp.diags_array(value.toarray().ravel(), format="csr"))] if alike else None
-    pair = (value, sp.eye_array(columns)) if on_left else (sp.eye_array(rows), value.T)
-    return [(arg, sp.kron(*pair, format="csr"))]
-
-
 def read_constraint(constraint: cp.Constraint, leaves: dict[int, str]) -> tuple[str, Node, Node]:
     """Return the relation (``<=``, ``==`` or ``<<``) and its left and right sides."""
     kind = type(constraint).__name__
