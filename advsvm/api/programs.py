@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from advsvm.certify.budget import NEGLIGIBLE_ATOM, PROGRAM_ACCURACY
 from advsvm.certify.certificate import Certificate, judge, warn_unless_ok
 from advsvm.certify.checker import scale_of
+from advsvm.certify.reading import stays_below
 from advsvm.display import Report
 from advsvm.errors import SolveError, TooLarge
 from advsvm.reformulate.planner import compile_problem
@@ -22,6 +23,7 @@ from advsvm.solvers.evaluation import conclude, evaluate
 from advsvm.solvers.options import FINEST, Options, checked
 from advsvm.solvers.solution import Solution
 from advsvm.solvers.sums import problem_below
+from advsvm.solvers.tally import Tally
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.cones import merge
 from advsvm.spec.decisions import Decisions
@@ -29,6 +31,7 @@ from advsvm.spec.interval import Interval
 from advsvm.spec.problem import Problem, pose
 
 _FOUND = (cp.OPTIMAL, cp.OPTIMAL_INACCURATE, cp.USER_LIMIT)
+_WRONG_TANGENTS = "advsvm's tangents rise above the loss as written. Please report this."
 
 
 def compile(
@@ -182,6 +185,8 @@ class Programs(Report):
         program, tol = self._compiled.program, options.tol
         if isinstance(program, SumProgram):
             found, scale = self._check_sum(program, options)
+        elif self._problem.d > self._written.d:
+            found, scale = self._check_tangents(options)
         else:
             found, scale = self._check_solutions(options)
         values = [np.inf if p.value is None else p.value for p in (self.primal, self.dual)]
@@ -208,6 +213,17 @@ class Programs(Report):
         lower = min(lower, result.value)
         return judge(lower, result.value, residual, tol=tol, hint=self._why_apart()), scale
 
+    def _check_tangents(self, options: Options) -> tuple[Certificate, float]:
+        """A loss with tangents in the place of its squares gives only the lower bound."""
+        problem, tol = self._written.with_loss(self._written.loss.numeric()), options.tol
+        result = evaluate(problem, replace(options, form="auto"))
+        if not (self._variables and np.isfinite(result.value)):
+            return result.certificate, result._scale
+        solution = self._solution(tol)
+        if stays_below(solution.problem, problem):
+            return self._for_all_decisions(solution, solution.bound_from_above(), result.value)
+        return judge(-np.inf, result.value, 0.0, tol=tol, hint=_WRONG_TANGENTS), np.inf
+
     def _least(self, problem: Problem, options: Options) -> Certificate:
         """The least worst case of another loss in our variables, which keep their values."""
         values = [variable.value for variable in self._variables]
@@ -219,30 +235,33 @@ class Programs(Report):
             for variable, value in zip(self._variables, values):
                 variable.save_value(value)
 
+    def _solution(self, tol: float) -> Solution:
+        problem = self._problem.with_loss(self._problem.loss.numeric())
+        return Solution(self._compiled, problem, self._z.value, self._dual[1].value, tol, self._unit)
+
     def _check_solutions(self, options: Options) -> tuple[Certificate, float]:
-        problem, primal, tol = (
-            self._problem.with_loss(self._problem.loss.numeric()),
-            self._primal(),
-            options.tol,
-        )
-        solution = Solution(
-            self._compiled, problem, self._z.value, self._dual[1].value, tol, self._unit
-        )
-        if primal.decisions is None:
+        solution = self._solution(options.tol)
+        problem = solution.problem
+        if not self._variables:
             tally = solution.bound_worst_case()
             if np.isposinf(tally.bounds.upper.value).any() and self.dual.status not in _FOUND:
                 tally.unbounded = unbounded_rows(problem, options.solver)
-            found, scale = conclude(problem, [tally])[0], scale_of(problem, tally.bounds, tol)
-        else:
-            above = solution.bound_from_above()
-            found = conclude(problem, [above])[0]
-            if not np.isfinite(found.upper):
-                return found, np.inf
-            prices = np.zeros(0) if primal.prices is None else primal.prices.value / self._rows
-            lower, residual = solution.bound_all_decisions(primal.decisions, prices, above)
-            scale, hint = max(1, abs(found.upper)), self._why_apart()
-            found = judge(min(lower, found.upper), found.upper, residual, tol=tol, hint=hint)
-        return found, scale
+            return conclude(problem, [tally])[0], scale_of(problem, tally.bounds, options.tol)
+        above = solution.bound_from_above()
+        found = conclude(problem, [above])[0]
+        if not np.isfinite(found.upper):
+            return found, np.inf
+        return self._for_all_decisions(solution, above, found.upper)
+
+    def _for_all_decisions(
+        self, solution: Solution, above: Tally, upper: float
+    ) -> tuple[Certificate, float]:
+        primal = self._primal()
+        assert primal.decisions
+        prices = np.zeros(0) if primal.prices is None else primal.prices.value / self._rows
+        lower, residual = solution.bound_all_decisions(primal.decisions, prices, above, upper)
+        found = judge(min(lower, upper), upper, residual, tol=solution.tol, hint=self._why_apart())
+        return found, max(1, abs(upper))
 
     def _why_apart(self) -> str:
         if relaxed := self._compiled.program.relaxed:

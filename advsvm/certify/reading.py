@@ -42,6 +42,22 @@ def misread(problem: Problem, atoms: Atoms | None) -> str | None:
     return None
 
 
+def stays_below(longer: Problem, problem: Problem) -> bool:
+    """Whether the loss of a ``longer`` point is at most the problem's loss of its first entries.
+
+    The other entries must keep their limits, which are the constraints that the user did not write.
+    """
+    rows = _evenly_spaced(problem.n, SAMPLED_ROWS)
+    few = longer.take(rows)
+    points = sample_points(few.X, None)
+    with np.errstate(all="ignore"):
+        ours = few.pieces_at(points).max(axis=2)
+        theirs = problem.take(rows).pieces_at(points[..., : problem.d]).max(axis=2).mid
+        for limit in (c for c in few.constraints if c.written is None):
+            theirs = np.where(few.on(points)(limit.slack) < 0, np.inf, theirs)
+        return _agree(ours, np.minimum(ours.mid, theirs))
+
+
 def sample_points(X: Array, atoms: Atoms | None) -> Array:
     own = X[:, None] if atoms is None else atoms.points
     own = own[:, _evenly_spaced(own.shape[1], SAMPLED_ATOMS)]

@@ -27,6 +27,7 @@ from advsvm.reformulate.rules.sums import (
 from advsvm.reformulate.rules.two_pieces import TwoPieces
 from advsvm.reformulate.rules.wasserstein import PooledBall, Steepest
 from advsvm.reformulate.sizes import check_size
+from advsvm.reformulate.tangents import with_tangents
 from advsvm.spec.pieces import Sum
 from advsvm.spec.problem import Problem
 from advsvm.spec.structure import terms
@@ -96,7 +97,8 @@ def _rules_for(form: str, shown: bool, after: Rule | None) -> Iterator[type[Rule
 class Compiled:
     """A ``program`` for the last ``problem`` of a chain of ``reductions``, which may be empty.
 
-    ``whole`` is the first problem of that chain, in which a sum is expanded if it has to be.
+    ``whole`` is the first problem of that chain, in which a sum is expanded if it has to be, and
+    the point is longer by any tangents' coordinates.
     """
 
     program: Program
@@ -122,6 +124,8 @@ class Compiled:
 
 def compile_problem(problem: Problem, form: str, tight: bool = True) -> Compiled:
     """Apply rules until one gives a program. Unless ``tight``, it may relax what it need not."""
+    if not isinstance(problem.loss, Sum):
+        problem = with_tangents(problem)
     rule = first = plan(problem, form, shown=True)
     if isinstance(rule, Expand) and rule.expanded:
         return compile_problem(rule.expanded, form, tight)

@@ -64,15 +64,20 @@ class Solution:
         return tally
 
     def bound_all_decisions(
-        self, decisions: Decisions, prices: Array, above: Tally, basis: sp.csr_array | None = None
+        self,
+        decisions: Decisions,
+        prices: Array,
+        above: Tally,
+        upper: float,
+        basis: sp.csr_array | None = None,
     ) -> tuple[float, float]:
-        """A bound on the worst case of every decision, and its residual.
+        """A bound on the worst case of every decision, and its residual. It aims at ``upper``.
 
         The distribution is balanced along the ``basis`` of coefficients, by default the decisions'.
         """
         if self.z is None:
             return -np.inf, 0.0
-        problem, upper = self.problem, mean_bounds(self.problem, above.bounds)[1]
+        problem = self.problem
         basis = decisions.matrix if basis is None else basis
         to_theta = problem.loss.credit_map(problem.n)
         best = -np.inf, 0.0

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 
 from advsvm.certify.budget import NEGLIGIBLE_ATOM, RETRY_ACCURACY, ROW_GAP, SOLVER_ACCURACY
 from advsvm.certify.certificate import Certificate, cause, judge
+from advsvm.certify.checker import mean_bounds
 from advsvm.errors import SolveError
 from advsvm.reformulate.forms import positive
 from advsvm.reformulate.planner import Compiled, compile_problem
@@ -108,7 +109,8 @@ def _fit(
     solution, value = Solution(compiled, fitted, z, y, tol), offset @ z / problem.n
     above = solution.bound_from_above(goal=value + ROW_GAP * tol * max(1, value) / 2)
     decisions = _models(problem, fit_intercept)
-    lower, residual = solution.bound_all_decisions(decisions, np.zeros(0), above, basis)
+    aim = mean_bounds(fitted, above.bounds)[1]
+    lower, residual = solution.bound_all_decisions(decisions, np.zeros(0), above, aim, basis)
     hint = _STOPPED_SHORT if lower > -np.inf else _UNBALANCED
     lower = max(lower, 0.0)  # the label's own piece is zero
 

@@ -72,7 +72,7 @@ class Expansion:
     """
 
     def __init__(self, tree: Node, d: int, row_data: Array | None, n: int) -> None:
-        self.d, self.width = d, d + 1
+        self._tree, self.d, self.width = tree, d, d + 1
         self.monomials = Monomials(n)
         self._at = IntervalEvaluator({} if row_data is None else {"row_data": row_data[:, None]})
         self._tables: dict[Node, Table] = {}
@@ -211,7 +211,7 @@ class Expansion:
 
     def whole(self) -> Loss:
         self._probe()
-        return self.loss(self.pieces(self.top))
+        return replace(self.loss(self.pieces(self.top)), whole=self._tree)
 
     def _probe(self) -> None:
         """Find out cheaply if a long sum is past the cap. A part of it has no more pieces."""

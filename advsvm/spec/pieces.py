@@ -40,6 +40,8 @@ class Loss:
         A vector of whatever is not affine in a piece, such as a square or a maximum that is
         subtracted, and its coefficients ``(1 or n, L, F)``. The methods here that evaluate pieces
         leave these terms out. `Problem.pieces_at` has them.
+    whole
+        The tree that the pieces were expanded from, if any.
     """
 
     A: Interval
@@ -50,6 +52,7 @@ class Loss:
     written: tuple[cp.Expression, dict[str, cp.Expression]] | None = None
     features: Node | None = None
     C: Interval = field(default_factory=lambda: Interval(np.zeros((1, 1, 0))))
+    whole: Node | None = None
 
     @classmethod
     def flat(cls, d: int, height: float = 0.0) -> "Loss":

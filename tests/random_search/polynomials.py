@@ -24,7 +24,9 @@ NUMPY = SimpleNamespace(
     maximum=np.maximum,
     huber=lambda t, M: np.where(np.abs(t) <= M, t**2, M * (2 * np.abs(t) - M)),
 )
-LP_ERROR = 1e-7  # HiGHS meets the moments to 1e-9, and their multipliers reach about a hundred
+LP_OPTIONS = {"primal_feasibility_tolerance": 1e-9, "time_limit": 3}
+LP_RESIDUAL = 1e-13  # of the grid's distribution, in orthonormal equations
+LP_ERROR = 1e-7  # raw moments are rounded by up to 1e-9, and their multipliers reach a hundred
 NOISE = 1e-9  # of a point in plain units, after its way back from the user's
 
 
@@ -160,7 +162,7 @@ class Drawn:
         return points[self.supported(points)]
 
     def on_grid(self):
-        """The value of the best distribution on the grid, which the true value cannot fall short of."""
+        """What the best distribution on the grid earns, or None if none was found."""
         points, sign = self.grid(), 1 if self.best else -1
         equal, less = [np.ones(len(points))], []
         for _, f, relation, bound in self.moments:
@@ -169,15 +171,22 @@ class Drawn:
         # Raw moments are nearly dependent, and an orthonormal basis of their span is not.
         near = 1 / (1 + (points**2).sum(axis=1)) ** 4
         Q, R = np.linalg.qr((np.array(equal) * near).T)
+        cost, less = sign * self.values(self.loss[1], points) * near, np.reshape(less, (-1, len(near)))
+        target = np.linalg.solve(R.T, np.eye(len(equal))[0])
         found = linprog(
-            sign * self.values(self.loss[1], points) * near,
-            np.array(less) * near if less else None,
-            np.zeros(len(less)) if less else None,
-            Q.T * 1e3,
-            np.linalg.solve(R.T, np.eye(len(equal))[0]) * 1e3,
-            options={"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10},
+            cost, less * near, np.zeros(len(less)), Q.T * 1e3, target * 1e3, options=LP_OPTIONS
         )
-        return sign * found.fun if found.status == 0 else None
+        if found.status:
+            return None
+        # HiGHS drops tiny coefficients, so its solution is corrected on its own atoms, and checked.
+        atoms, tight = found.x > 0, found.slack <= 1e-9
+        rows = np.vstack([Q.T, (less * near)[tight]])[:, atoms] * found.x[atoms]
+        target = np.r_[target, np.zeros(tight.sum())]
+        growth = 1 + np.linalg.lstsq(rows, target - rows.sum(axis=1))[0]
+        weights = found.x[atoms] * growth
+        met = np.allclose(rows @ growth, target, 0, LP_RESIDUAL) and (weights >= 0).all()
+        met = met and ((less * near)[:, atoms] @ weights <= LP_RESIDUAL).all()
+        return sign * cost[atoms] @ weights if met else None
 
 
 def _supported(support, points, allowance=0.0):
