@@ -32,11 +32,13 @@ class Cut(NamedTuple):
     """The functions along whose ``kinks`` the support is cut, as it is along every indicator.
 
     Where an indicator is zero, each alternative has an inequality that fails. A cell says which,
-    if the indicator is among the ``complements``.
+    if the indicator is among the ``complements``. The ``extra`` function is no part of the
+    problem, and serves only to cut along its kinks too.
     """
 
     kinks: frozenset[Node] = frozenset()
     complements: frozenset[Node] = frozenset()
+    extra: Node | None = None
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,7 @@ _KNOWN: WeakKeyDictionary[Problem, dict[Cut, Cells]] = WeakKeyDictionary()
 def cut_into_cells(problem: Problem, cut: Cut | None = None, most: int = MAX_CELLS) -> Cells:
     """Raises `TooLarge` if a piece has more than ``most`` cells."""
     cut = cut or Cut()
-    if not (cut.kinks or any("indicator" in tree.uses for tree in problem.trees)):
+    if not (cut.kinks or cut.extra or any("indicator" in tree.uses for tree in problem.trees)):
         return _cells(problem, np.arange(problem.loss.count), [])
     known = _KNOWN.setdefault(problem, {})
     if cut not in known:
@@ -166,7 +168,7 @@ class _Cutter:
         """Tasks are taken from the end: the support first, since it rules out the most."""
         problem = self.problem
         functions = [moment.args[0] for c in problem.moments for moment in c.moments]
-        functions += [problem.loss.features] if problem.loss.features else []
+        functions += filter(None, [problem.loss.features, self.cut.extra])
         entries = [Entry(f, place) for f in functions if not f.affine for place in range(f.size)]
         facts = [_Fact(c, place) for c in problem.support for place in range(c.slack.size)]
         for region in problem.loss.regions:
@@ -242,7 +244,7 @@ class _Cutter:
         """The outermost entries that are cut, in the tree of an entry."""
         if entry.node.affine:
             return ()
-        if entry.node in self.cut.kinks or entry.node.op == "indicator":
+        if entry.node in (*self.cut.kinks, self.cut.extra) or entry.node.op == "indicator":
             return (entry,)
         parts = self.lines.inputs(entry)
         return tuple(dict.fromkeys(inner for part in parts for inner in self._cut_within(part)))

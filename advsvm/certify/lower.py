@@ -9,12 +9,13 @@ from advsvm.certify.candidate import Atoms, known
 from advsvm.certify.dual_cones import least_eigenvalue
 from advsvm.spec.evaluation import IntervalEvaluator
 from advsvm.spec.interval import EPS, Array, Interval
+from advsvm.spec.nodes import Node
 from advsvm.spec.problem import Problem
 from advsvm.spec.rational import RationalEvaluator, is_rational
 from advsvm.spec.tracing import Constraint
 
 EXACT_ATOMS = 64
-"""So many atoms at a region's edge are placed in rational arithmetic. The rest count as outside."""
+"""So many atoms at an event's edge are placed in rational arithmetic. The rest stay in doubt."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ class Measurement:
         self.improper = ~(atoms.weights >= 0).all(axis=1) | ~np.isfinite(atoms.points).all(
             axis=(1, 2)
         )
-        self._exactly = problem.enclose(self.points, self.weights)
+        self._events = self._settled_events()
+        self._exactly = problem.enclose(self.points, self.weights).knowing(self._events)
         self._roughly: IntervalEvaluator | None = None
         self._violations: dict[Constraint, Violation] = {}
 
@@ -122,16 +124,36 @@ class Measurement:
         worst = np.where(self.improper, np.inf, np.maximum(abs(self.mass - 1).low[:, 0], 0))
         for c in self.problem.constraints:
             worst = np.maximum(worst, self.residual(c))
-        return np.where(np.isnan(worst) | self._on_an_edge(), np.inf, worst)
+        return np.where(np.isnan(worst) | self.on_an_edge().any(axis=1), np.inf, worst)
 
-    def _on_an_edge(self) -> Array:
-        """The rows with an atom that rounding may put on either side of an event in a moment."""
+    def on_an_edge(self) -> Array:
+        """The atoms ``(n, m)`` that may be on either side of an event in a moment."""
         doubtful = np.zeros(self.held.shape, bool)
-        for c in self.problem.moments:
-            for node in c.slack.walk("indicator") if "indicator" in c.slack.uses else ():
-                if node.op == "indicator":
-                    doubtful |= self._exactly(node).radii > 0
-        return (doubtful & self.held).any(axis=1)
+        for happens in self._events.values():
+            doubtful = doubtful | (happens.radii > 0)
+        return doubtful & self.held
+
+    def _settled_events(self) -> dict[Node, Interval]:
+        """The events in the moments. Where rounding leaves a doubt, rational arithmetic decides."""
+        trees = [c.slack for c in self.problem.moments if "indicator" in c.slack.uses]
+        events = {n for tree in trees for n in tree.walk("indicator") if n.op == "indicator"}
+        settled = {}
+        for event in events:
+            found = self.problem.enclose(self.points)(event)
+            mid, radius = found.mid.copy(), found.radii.copy()
+            doubtful = (radius > 0) & self.held & is_rational(event)
+            for row, atom in np.argwhere(doubtful)[:EXACT_ATOMS]:
+                mid[row, atom], radius[row, atom] = self._rational(event, row, atom)[0], 0
+            settled[event] = Interval(mid, radius)
+        return settled
+
+    def _rational(self, node: Node, row: int, atom: int) -> Array:
+        one = self.problem.take(np.array([row]))
+        return RationalEvaluator(one.leaves(self.points[row, atom][None, None])).flat(node)[0, 0]
+
+    def at_each_atom(self, c: Constraint) -> Array:
+        """A constraint's slack ``(n, m, size)``, if all the mass were on one atom."""
+        return self.problem.enclose(self.points).knowing(self._events).flat(c.slack).mid
 
     def discount(self, multipliers: dict[Constraint, Array]) -> Array:
         """What the multipliers say that any violation is worth. It only lowers the bound."""
@@ -166,9 +188,7 @@ class Measurement:
         doubtful = (misses & (found.surely == 0)).any(axis=2) & self.held
         if doubtful.any() and is_rational(edge.slack) and not edge.semidefinite:
             for row, atom in np.argwhere(doubtful)[:EXACT_ATOMS]:
-                one = self.problem.take(np.array([row]))
-                exactly = RationalEvaluator(one.leaves(self.points[row, atom][None, None]))
-                misses[row, atom] = ~(exactly.flat(edge.slack)[0, 0] >= 0)
+                misses[row, atom] = ~(self._rational(edge.slack, row, atom) >= 0)
         return misses
 
     def _spread(self, c: Constraint) -> Array:

@@ -97,7 +97,10 @@ def _bound(
     value, highest = charged(heights, _leftover(lagrangian, loss, room, kind), problem.pooled)
     spread = np.where(np.isfinite(room.spread), room.spread, 0)[:, None]
     over_moves = EPS * np.vecdot(np.abs(loss.slopes[0].mid), spread)[kind]
-    return value, _of_cell(pieces.radii + over_moves, highest)
+    rounding = pieces.radii + over_moves
+    if problem.loss.features:
+        rounding = rounding + np.nan_to_num(total([zero, *own.constants]).radii, posinf=0)
+    return value, _of_cell(rounding, highest)
 
 
 def _of_cell(values: Array, cell: Array) -> Array:

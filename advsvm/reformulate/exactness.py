@@ -11,17 +11,16 @@ from advsvm.reformulate.curvature import uses_in_moment
 from advsvm.reformulate.localisers import Localisers
 from advsvm.reformulate.lowering import Lowering
 from advsvm.reformulate.relaxation import tied_coordinates
+from advsvm.reformulate.roots import curved_conditions
 from advsvm.spec.derivatives import dependence
 from advsvm.spec.interval import Interval
 from advsvm.spec.tracing import Constraint
 from advsvm.spec.trees import curvature
 
 _WIDE = 1e3  # steps, at which a spread has met the kinks of any moment that sets the scale
-
-
 _DIGITS = 12  # to which two faces agree, if they are parallel
 
-HIGHER_MOMENTS = "the moments of several coordinates to their moment matrices"
+HIGHER_MOMENTS = "the moments to a finite order of moment matrices"
 
 
 def relaxed(space: Lowering, cells: Cells, room: Room) -> list[str]:
@@ -34,21 +33,21 @@ def relaxed(space: Lowering, cells: Cells, room: Room) -> list[str]:
 def _relaxed_by_localising(space: Lowering, localisers: Localisers) -> list[str]:
     """The matrices are those of a measure on an interval, and so on a box if nothing is mixed.
 
-    So they are for quadratics under one condition with one or two bounds, by the S-lemma,
-    and for quartics on the whole
-    plane, by Hilbert's theorem.
+    They are for quartics on the whole plane too (Hilbert), and for quadratics under one condition
+    with one or two bounds (the S-lemma) or under two linear ones (Anstreicher and Burer).
     """
     if space.bounded:
         return ["the functions that are no polynomials to their values at a mean"]
     monomials, cells = localisers.monomials, localisers.cells
+    conditions = [one.constraint for one in cells.polynomial_conditions]
     if monomials.separate:
+        intervals = cells.cut.extra is not None or not curved_conditions(cells)
         tied = tied_coordinates(cells, space.at, space.d)
-        curved = [b for b in localisers.blocks if len(b.faces) == 1 and b.faces[0].constraint]
-        exact = not monomials.is_lifted[tied].any() and len(curved) <= 1
+        exact = intervals and not monomials.is_lifted[tied].any()
     else:
-        most = _most_conditions(localisers)
+        most, flat = _most_conditions(localisers), all(c.slack.affine for c in conditions)
         plane = len(monomials.lifted) == 2 and monomials.degree == 4 and most == 0
-        exact = plane or (monomials.degree == 2 and most <= 1)
+        exact = plane or (monomials.degree == 2 and most <= 1 + flat)
     single_points = not space.layout.step[..., monomials.is_lifted].any()
     return [] if exact or single_points else [HIGHER_MOMENTS]
 

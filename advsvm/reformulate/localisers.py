@@ -138,7 +138,7 @@ class Localisers:
         size = np.abs(g).max(axis=2, keepdims=True)
         spare = 1 + _ROUNDING - np.where(g != 0, self.weight[..., : g.shape[2]], 0).max(axis=2)
         live = (1 if equation else 2) * self.weight[..., within] <= spare[..., None]
-        live &= size > 0
+        live &= (size > 0) & self.unit[..., within[1:]].any(axis=2, keepdims=True)  # not one point
         if len(faces) < 2:  # its mean is constrained already
             live &= live[..., 1:].any(axis=2, keepdims=True)
             live[..., 0] &= not equation

@@ -39,6 +39,7 @@ from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Condition, Constraint
 from advsvm.spec.trees import curvature, monotonicity
 
+_EDGE_ROUNDING = 16  # operations, by which the edges of a cell that is one point may be off
 _NOT_CONVEX = (
     "this is not convex by CVXPY's rules, nor a piecewise polynomial of xbar. Bound a convex "
     "function from above or a concave one from below. Write a variance about the known mean, as in "
@@ -98,6 +99,7 @@ class Lowering(Space):
         self._forms: dict[Node, Form] = {}
         self._within: list[Node] = []
         self._at_centre = problem.enclose(Interval.rounded(scaling.centre[:, None]))
+        self._at_own_centres = problem.enclose(Interval.rounded(layout.centre, _EDGE_ROUNDING))
 
         mass = constant(np.ones(self.lines))
         self.require(mass, "nonneg")
@@ -222,9 +224,8 @@ class Lowering(Space):
 
     def _without_rounding(self, c: Constraint, slack: Form) -> Form:
         """A mean's constant, or an entry that cannot move, is zero if it is so to rounding."""
-        noise = np.broadcast_to(
-            self._at_centre.flat(c.slack).radii, (self.n, self.cells, c.slack.size)
-        )
+        at = self._at_centre if c.moments or not self._expansion else self._at_own_centres
+        noise = np.broadcast_to(at.flat(c.slack).radii, (self.n, self.cells, c.slack.size))
         still = (self.sizes(slack, with_constant=False) == 0).ravel() | states_mean(c)
         tiny = still & (np.abs(constants(slack)) <= 2 * noise.ravel()) & np.isfinite(noise.ravel())
         return only(slack, (slack.indices > 0) | ~tiny[row_of(slack)])

@@ -14,6 +14,7 @@ import numpy as np
 from advsvm.certify.cells import Cells, Cut, cut_into_cells
 from advsvm.errors import TooLarge
 from advsvm.reformulate.curvature import Use, uses_in_condition, uses_in_loss, uses_in_moment
+from advsvm.reformulate.roots import curved_conditions, kinks_at_roots
 from advsvm.reformulate.sizes import MAX_DEGREE, check_moments
 from advsvm.spec.cases import has_kinks, table_of
 from advsvm.spec.derivatives import dependence
@@ -68,10 +69,11 @@ def relax(problem: Problem, lmi: bool = False, tight: bool = False, order: int =
     wanted = [use for use in uses if use.wrong_way or use not in conditions]
     cells = _cut(problem, needed, [use for use in wanted if localised or use.node.op != "huber"])
     if localised:
-        monomials: Monomials | None = _monomials(problem, at, cells, uses, order)
-    else:
-        monomials = _quadratic_lift(problem, at, lmi, tight=lifts or not needed)
-    return Relaxation(cells, monomials, localised, frozenset(use.node for use in needed))
+        monomials = _monomials(problem, at, cells, uses, order)
+        cells = _cut_at_roots(problem, cells, monomials)
+        return Relaxation(cells, monomials, True, frozenset(use.node for use in needed))
+    quadratic = _quadratic_lift(problem, at, lmi, tight=lifts or not needed)
+    return Relaxation(cells, quadratic, False, frozenset(use.node for use in needed))
 
 
 def is_convex(problem: Problem) -> bool:
@@ -102,6 +104,14 @@ def _cut(problem: Problem, needed: list[Use], wanted: list[Use]) -> Cells:
     if most != fewest:
         with suppress(TooLarge):
             return cut_into_cells(problem, most, FEW_CELLS * cells.count // problem.loss.count)
+    return cells
+
+
+def _cut_at_roots(problem: Problem, cells: Cells, monomials: Monomials) -> Cells:
+    if monomials.separate and curved_conditions(cells):
+        kinks, most = kinks_at_roots(problem, cells, monomials), FEW_CELLS * cells.count
+        with suppress(TooLarge):
+            return cut_into_cells(problem, cells.cut._replace(extra=kinks), most // problem.loss.count)
     return cells
 
 
@@ -141,10 +151,8 @@ def _monomials(
 
     tied = tied_coordinates(cells, at, d)
     together = Monomials(d, degree + degree % 2, tuple(np.union1d(lifted, tied).tolist()), False)
-    if len(together.lifted) == 1:
-        return Monomials(d, degree, together.lifted, True)
     small = matrix_order(together) <= SMALL_MATRIX
-    if separate and not (len(tied) and small):
+    if len(together.lifted) == 1 or (separate and not (len(tied) and small)):
         return Monomials(d, degree, tuple(lifted.tolist()), True)
     coordinates = together.lifted if small else tuple(lifted.tolist())
     monomials = Monomials(d, together.degree + 2 * order, coordinates, False)

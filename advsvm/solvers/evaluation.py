@@ -17,6 +17,7 @@ from advsvm.errors import SpecError
 from advsvm.reformulate.planner import plan
 from advsvm.reformulate.rule import Rule
 from advsvm.reformulate.rules.sums import Expand, SumRule
+from advsvm.reformulate.scaling import choose_scaling
 from advsvm.solvers.options import Options
 from advsvm.solvers.retries import Loop
 from advsvm.solvers.route import Route
@@ -27,6 +28,9 @@ from advsvm.spec.problem import Problem
 
 KEPT = 10_000_000
 """How many numbers a result holds in its distributions. The others are made again on request."""
+
+FAR_OUT = 8
+"""In steps. Raw moments of degree eight about a mean this far from zero have lost eight digits."""
 
 
 def evaluate(problem: Problem, options: Options) -> WorstCase:
@@ -127,12 +131,28 @@ def _hint(problem: Problem, bounds: Bounds, tallies: Sequence[Tally]) -> str:
         hints.append(f"The upper bound relaxes {' and '.join(relaxed)}, and may be loose.")
     if no_lower.any():
         hints.append(f"No distribution was found that meets the spec{where(no_lower)}.")
-    if tallies[0].swamped():
+    if _powers_are_far_out(problem):
+        hints.append(
+            "Raw moments far from zero lose most of their digits to rounding. Give central "
+            "moments instead, as in E((xbar - x) ** 4), with x at the mean."
+        )
+    elif tallies[0].swamped():
         hints.append(
             "Rounding in the expressions as written swamps the tolerance. Write moments of "
             "xbar - x, centre the data, and avoid matrices that are nearly singular."
         )
     return " ".join(hints) or "The solver was not accurate enough. Try another form or solver."
+
+
+def _powers_are_far_out(problem: Problem) -> bool:
+    """Whether the base of a high power in a moment is many steps from zero at the centre."""
+    nodes = [node for c in problem.moments for node in c.slack.walk()]
+    bases = [n.args[0] for n in nodes if n.multiplies and n.elementwise and n.data > 2]
+    if not bases:
+        return False
+    scaling = choose_scaling(problem)
+    at, further = (problem.on((scaling.centre + k * scaling.step)[:, None]) for k in (0, 1))
+    return any((abs(at(u)) > FAR_OUT * abs(further(u) - at(u))).any() for u in bases)
 
 
 def _multipliers(problem: Problem, tallies: Sequence[Tally]) -> list[Array | None]:

@@ -91,7 +91,7 @@ class Quadrature:
 
     def _as_atoms(self, found: list[tuple[tuple[int, int], Array, Array]]) -> Atoms:
         n, B, d = self.means.shape
-        m = max((len(weights) for *_, weights in found), default=1)
+        m = max([1, *(len(weights) for *_, weights in found)])
         points, weights = np.repeat(self.means[:, :, None], m, axis=2), np.zeros((n, B, m))
         for line, own, masses in found:
             points[line][: len(own)], weights[line][: len(own)] = own, masses

@@ -3,15 +3,17 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from advsvm.certify.candidate import Atoms, Candidate, DualPoint
 from advsvm.errors import TooLarge
+from advsvm.reformulate.relaxation import relax
 from advsvm.reformulate.rules.general import General
 from advsvm.reformulate.rules.one_direction import OneDirection
 from advsvm.reformulate.rules.span import Span
-from advsvm.reformulate.scaling import choose_scaling
+from advsvm.reformulate.scaling import Scaling, choose_scaling
 from advsvm.solvers.attempts import (
     Attempt,
     careful,
@@ -23,6 +25,7 @@ from advsvm.solvers.attempts import (
     without_limits,
 )
 from advsvm.solvers.diagnosis import refuse_empty, unbounded_rows
+from advsvm.solvers.exchange import Exchange, suits
 from advsvm.solvers.route import Route
 from advsvm.solvers.search import Search
 from advsvm.solvers.tally import Tally
@@ -136,6 +139,22 @@ class Loop:
         for part in rows[:, None] if alone else [rows]:
             self._attempt(rescaled, part)
 
+    def exchange(self, rows: Array) -> None:
+        """For a few rows with polynomials or cuts, whose gap may be the solver's lack of digits."""
+        if not suits(self.problem) or len(rows) > (1 if self.problem.pooled else MOST_ALONE):
+            return
+        relaxation = relax(self.problem, tight=True)
+        if not (relaxation.localised or relaxation.needed or self.problem.loss.features):
+            return
+        for row in rows[:, None]:
+            part, start = self.problem.take(row), self.tally.atoms.take(row)
+            scaling = choose_scaling(part)
+            unit = self._unit(part, scaling)
+            method = Exchange(part, scaling, relaxation.cells, start, unit, self.options)
+            self._offer(row, chain(method.distributions(), method.dual_points()))
+            if row[0] in self.tally.open_rows():
+                break
+
     def search(self, rows: Array) -> None:
         """Stay at x if that is allowed. Then search row by row, until one has no distribution."""
         self.tally.offer(rows, Candidate(Atoms.at(self.problem.X[rows])))
@@ -152,13 +171,14 @@ class Loop:
     def _searched(self, row: Array, rounds: int) -> Iterator[Candidate]:
         part, tally = self.problem.take(row), self.tally
         scaling, goal = choose_scaling(part), tally.bounds.upper.value[row[0]]
-        unit = (
-            tally.allowed_gap() / tally.tol
-            or np.abs(part.loss.slopes().mid * scaling.step).max()
-            or 1.0
-        )
+        unit = self._unit(part, scaling)
         if found := Search(part, scaling, tally.atoms.take(row), unit, tally.tol).run(goal, rounds):
             yield Candidate(found)
+
+    def _unit(self, part: Problem, scaling: Scaling) -> float:
+        """An amount of loss that ``tol`` is relative to."""
+        over_a_step = np.abs(part.loss.slopes().mid * scaling.step).max()
+        return self.tally.allowed_gap() / self.tally.tol or over_a_step or 1.0
 
     def attain(self) -> None:
         """Replace limits by real atoms where those do as well. One row that has none settles it."""
@@ -181,6 +201,7 @@ RETRIES = (
     Loop.tighten,
     Loop.take_care,
     Loop.drop_idle,
+    Loop.exchange,
     Loop.raise_order,
     Loop.back_up,
     Loop.rescale,

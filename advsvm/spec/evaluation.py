@@ -94,6 +94,11 @@ class IntervalEvaluator:
     def flat(self, node: Node) -> Interval:
         return _flat(self(node))
 
+    def knowing(self, values: Mapping[Node, Interval]) -> "IntervalEvaluator":
+        """This evaluator, once it has taken on the values of some nodes."""
+        self._values.update(values)
+        return self
+
     @np.errstate(all="ignore")
     def _apply(self, node: Node, args: list[Interval]) -> Interval:
         if not args:

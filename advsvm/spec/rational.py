@@ -1,4 +1,4 @@
-"""Values of affine trees in rational arithmetic, where an interval cannot tell a sign."""
+"""Values of trees in rational arithmetic, where an interval cannot tell a sign."""
 
 from collections.abc import Mapping
 from fractions import Fraction
@@ -7,7 +7,12 @@ import numpy as np
 
 from advsvm.spec.evaluation import Evaluator
 from advsvm.spec.interval import Array
-from advsvm.spec.nodes import BY_MATRIX, Node
+from advsvm.spec.nodes import BY_MATRIX, PRODUCTS, Node
+
+_RATIONAL = {
+    "add", "neg", "broadcast", *PRODUCTS, *BY_MATRIX,
+    "abs", "max", "indicator", "sum_squares", "odd_power",
+}  # fmt: skip
 
 
 class RationalEvaluator(Evaluator):
@@ -24,13 +29,21 @@ class RationalEvaluator(Evaluator):
             values = np.zeros(node.size, object)
             np.add.at(values, matrix.row, _fractions(matrix.data) * entries[matrix.col])
             return values.reshape(1, 1, *node.shape)
-        return super()._apply(node, args)
+        if node.op == "sum_squares":
+            return (args[0] ** 2).sum(keepdims=True).reshape(1, 1, *node.shape)
+        if node.op in ("power", "odd_power"):
+            return args[0] ** int(node.data)
+        value = super()._apply(node, args)
+        return _fractions(value) if node.op == "indicator" else value
 
 
 def is_rational(node: Node) -> bool:
-    """Whether the tree has only the operations of arithmetic."""
-    arithmetic = {"const", "add", "neg", "multiply", "divide", "matmul", "broadcast", *BY_MATRIX}
-    return all(inner.op in arithmetic for inner in node.walk() if inner.args)
+    """Whether the tree has only the operations of arithmetic, and comparisons."""
+    return all(_keeps_fractions(inner) for inner in node.walk() if inner.args)
+
+
+def _keeps_fractions(node: Node) -> bool:
+    return node.op in _RATIONAL or (node.op == "power" and node.even)
 
 
 def _fractions(array: Array) -> Array:

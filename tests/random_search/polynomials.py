@@ -171,7 +171,10 @@ class Drawn:
         # Raw moments are nearly dependent, and an orthonormal basis of their span is not.
         near = 1 / (1 + (points**2).sum(axis=1)) ** 4
         Q, R = np.linalg.qr((np.array(equal) * near).T)
-        cost, less = sign * self.values(self.loss[1], points) * near, np.reshape(less, (-1, len(near)))
+        cost, less = (
+            sign * self.values(self.loss[1], points) * near,
+            np.reshape(less, (-1, len(near))),
+        )
         target = np.linalg.solve(R.T, np.eye(len(equal))[0])
         found = linprog(
             cost, less * near, np.zeros(len(less)), Q.T * 1e3, target * 1e3, options=LP_OPTIONS
@@ -186,7 +189,7 @@ class Drawn:
         weights = found.x[atoms] * growth
         met = np.allclose(rows @ growth, target, 0, LP_RESIDUAL) and (weights >= 0).all()
         met = met and ((less * near)[:, atoms] @ weights <= LP_RESIDUAL).all()
-        return sign * cost[atoms] @ weights if met else None
+        return float(sign * cost[atoms] @ weights) if met else None
 
 
 def _supported(support, points, allowance=0.0):
