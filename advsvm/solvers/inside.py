@@ -16,6 +16,9 @@ MARGIN = 1e-10
 SWEEPS = 12
 """Over all the conditions. One or two are enough, except in a sharp corner."""
 
+LAST_SWEEPS = 2
+"""These aim at the faces themselves, since two opposite ones may leave no room between them."""
+
 
 def into_cells(problem: Problem, cells: Cells, points: Array, step: Array) -> Array:
     """For ``points`` ``(n, cells, m, d)``, and the ``step`` ``(n, d)`` that measures a move."""
@@ -32,22 +35,22 @@ def into_cells(problem: Problem, cells: Cells, points: Array, step: Array) -> Ar
         return np.clip(points, boxes.inner_low[:, None], boxes.inner_high[:, None])
 
     points = clipped(points)
-    for _ in range(SWEEPS):
+    for sweep in range(SWEEPS + LAST_SWEEPS):
         flat = before = points.reshape(n, B * m, d)
         for condition in conditions:
-            flat = _past_worst_face(problem, condition, flat, step)
+            flat = _past_worst_face(problem, condition, flat, step, sweep >= SWEEPS)
         if flat is before:
             break
         points = clipped(flat.reshape(points.shape))
     return points
 
 
-def _past_worst_face(problem: Problem, condition: Condition, points: Array, step: Array) -> Array:
+def _past_worst_face(problem: Problem, condition: Condition, points: Array, step: Array, onto: bool) -> Array:
     """One projection of Kaczmarz's method for each point, or the same array if none is needed."""
     (n, m, d), c = points.shape, condition.constraint
     slack = problem.enclose(points).flat(c.slack)
     equation = c.relation == "=="
-    missed = condition.binds & (abs(slack).low > 0 if equation else slack.low < 0)
+    missed = condition.binds & (abs(slack).low > 0 if equation else (slack.high if onto else slack.low) < 0)
     if not missed.any():
         return points
     steps = np.broadcast_to(step[:, None], points.shape).ravel()
@@ -55,7 +58,7 @@ def _past_worst_face(problem: Problem, condition: Condition, points: Array, step
     J.data = J.data * steps[J.indices]
     lengths = row_lengths(J).reshape(n, m, -1)
     lengths = np.where(lengths > 0, lengths, np.inf)
-    depth = -slack.mid / lengths + (0 if equation else 2 * slack.radii / lengths + MARGIN)
+    depth = -slack.mid / lengths + (0 if equation or onto else 2 * slack.radii / lengths + MARGIN)
     depth = np.where(missed & np.isfinite(depth), depth, 0)
     worst = np.arange(c.slack.size) == np.abs(depth).argmax(axis=2)[..., None]
     amounts = np.where(worst, depth / lengths, 0).ravel()
