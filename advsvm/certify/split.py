@@ -178,8 +178,8 @@ def _part(
     ]
     drafts: list[tuple[Node, Node, list[tuple[int | None, _Entry]]]] = []
     for alike in rows.alike(own):
-        left = rows.tree([one and one.left for one in alike])
-        right = rows.tree([one and one.right for one in alike])
+        left = rows.tree([one.left if one else None for one in alike])
+        right = rows.tree([one.right if one else None for one in alike])
         drafts.append((left, right, [(j, one) for j, one in enumerate(alike) if one]))
     for one in said:
         if one in budgets:
@@ -193,7 +193,8 @@ def _part(
     constraints, links = [], []
     for left, right, origins in drafts:
         first = origins[0][1]
-        c = Constraint(first.relation, *map(rows.finished, (left, right)), first.written.written)
+        left, right = rows.finished(left), rows.finished(right)
+        c = Constraint(first.relation, left, right, first.written.written)
         constraints.append(c)
         links += [Link(c, j, one.written, one.entry) for j, one in origins]
     scalar = Problem(

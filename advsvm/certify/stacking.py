@@ -23,6 +23,8 @@ Trees: TypeAlias = list[Scalar | None]
 
 
 class Stacking:
+    """Makes the trees of one part, and collects the ``row_data`` that they share."""
+
     def __init__(self, problem: Problem, coordinates: Array) -> None:
         self.problem, self.coordinates = problem, coordinates
         self._place = {j: place for place, j in enumerate(coordinates.tolist())}
@@ -39,7 +41,7 @@ class Stacking:
         return self._spellings[tree]
 
     def alike(self, items: Iterable[tuple[int, object, Item]]) -> list[list[Item | None]]:
-        """Deal ``(coordinate, spelling, item)`` into lists that have a place for each coordinate."""
+        """Deal ``(coordinate, spelling, item)`` into lists with a place for each coordinate."""
         lists: dict[tuple, list[Item | None]] = {}
         dealt: dict[tuple, int] = {}
         for coordinate, spelling, item in items:
@@ -88,7 +90,8 @@ class Stacking:
                 return Node("x", ())
             return self._column(problem.X[:, entries])
         if op == "row_data" and problem.row_data is not None:
-            values = problem.row_data.reshape(problem.n, -1)[:, [leaf.value for leaf in leaves]]
+            entries = np.array([leaf.value for leaf in leaves])
+            values = problem.row_data.reshape(problem.n, -1)[:, entries]
         else:
             values = np.array([leaf.value for leaf in leaves]).T.reshape(-1, len(leaves))
         # An absent bound would give NaN when it is multiplied by zero.

@@ -37,7 +37,7 @@ def coupled(problem: Problem, parts: list[Part], marginals: list[Atoms]) -> Atom
     limits = _by_coordinate(problem, parts, [atoms.limit[:, None] for atoms in marginals])
     masses, chosen = coupling(weights)
     points = np.take_along_axis(places.swapaxes(1, 2), chosen, axis=1)
-    return Atoms(points, masses, np.zeros(masses.shape, int), limits.any(axis=(1, 2)))
+    return Atoms(points, masses, np.zeros(masses.shape, int), limits.max(axis=(1, 2)) > 0)
 
 
 def pieces_used(problem: Problem, parts: list[Part], moments: list[Moments]) -> Array:

@@ -63,9 +63,8 @@ class SumLoop:
             self._offer_bound(parts, found, atoms)
             self.tally.offer(self.rows, Candidate(atoms))
             for part, tally in zip(parts, found):
-                self.tally.unbounded[part.rows] |= tally.unbounded.reshape(len(part.rows), -1).any(
-                    1
-                )
+                by_copy = tally.unbounded.reshape(len(part.rows), -1)
+                self.tally.unbounded[part.rows] |= by_copy.any(axis=1)
             if not len(self.tally.open_rows()) or any(len(tally.open_rows()) for tally in found):
                 break
 
@@ -89,9 +88,12 @@ class SumLoop:
             atoms = spread_by_covariance(problem, terms, self.family.matrix)
             self.tally.offer(self.rows, Candidate(atoms))
         if partition.common_mean and len(self.tally.open_rows()):
-            if (shifts := _best_shifts(problem, partition, options)) is not None:
-                parts = _batched(shifted(partition.parts, shifts))
-                self._offer_bound(parts, [_solved(p.problem, options) for p in parts], None)
+            self._share_the_mean(options)
+
+    def _share_the_mean(self, options: Options) -> None:
+        if (shifts := _best_shifts(self.problem, self.partition, options)) is not None:
+            parts = _batched(shifted(self.partition.parts, shifts))
+            self._offer_bound(parts, [_solved(p.problem, options) for p in parts], self.tally.atoms)
 
     def _search(self, pieces: Loss, options: Options, seek_attained: bool) -> None:
         """Alternate between the worst case of some pieces, and the pieces at its atoms."""

@@ -21,7 +21,7 @@ from advsvm.spec.evaluation import IntervalEvaluator
 from advsvm.spec.interval import Array, Interval
 from advsvm.spec.nodes import BY_ENTRY, BY_MATRIX, Node, argument_matrices, factor_pairs, selection
 from advsvm.spec.pieces import Loss
-from advsvm.spec.tables import ONE, Monomials, Table, added, distinct, ragged
+from advsvm.spec.tables import ONE, MonomialIndex, Table, added, distinct, ragged
 from advsvm.spec.trees import largest_entries, nonnegative
 
 MAX_PIECES = 4096
@@ -73,7 +73,7 @@ class Expansion:
 
     def __init__(self, tree: Node, d: int, row_data: Array | None, n: int) -> None:
         self.d, self.width = d, d + 1
-        self.monomials = Monomials(n)
+        self.monomials = MonomialIndex(n)
         self._at = IntervalEvaluator({} if row_data is None else {"row_data": row_data[:, None]})
         self._tables: dict[Node, Table] = {}
         self._first_column: dict[Node, int] = {}

@@ -19,7 +19,7 @@ ONE = 0
 """The monomial without factors."""
 
 
-class Monomials:
+class MonomialIndex:
     """Numbers the entries of the user's expressions, and their products, for ``n`` rows.
 
     Monomial ``m`` is the entry ``start[m]`` of ``vectors[vector[m]]``. If it differs ``by_row``,
@@ -116,7 +116,7 @@ class Table:
         first = np.cumsum(lengths) - lengths
         return replace(self.only(first[chosen][line] + within), count=len(chosen), line=line)
 
-    def times(self, factors: "Table", monomials: Monomials) -> "Table":
+    def times(self, factors: "Table", monomials: MonomialIndex) -> "Table":
         """Each line times the same line of ``factors``, whose columns are ignored."""
         mine = self.lines(factors.line)
         theirs = factors.only(mine.line)

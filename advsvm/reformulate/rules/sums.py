@@ -39,7 +39,7 @@ _ATOM_NUMBERS = 2**21  # in a batch; a coupling has about d atoms of d coordinat
 class SumRule(Rule):
     """Its parts are planned from the start. ``relaxed`` says why it gives only a bound, if so."""
 
-    forms = ("reduced", "auto", "cone", "lmi")
+    forms: tuple[str, ...] = ("reduced", "auto", "cone", "lmi")
     takes_features = takes_sums = True
     rewrite = "split by coordinate"
     relaxed: tuple[str, ...] = ()
