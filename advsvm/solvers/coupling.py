@@ -50,26 +50,38 @@ def pieces_used(problem: Problem, parts: list[Part], moments: list[Moments]) -> 
         ]
         return _by_coordinate(problem, parts, sums)
 
-    masses, choices = by_piece([m.mass for m in moments]), []
-    for amounts in (masses, by_piece([np.abs(m.move[..., 0]) for m in moments])):
-        shares = np.where(amounts > _NOISE * amounts.max(axis=(0, 2), keepdims=True), amounts, 0)
-        shares[~shares.any(axis=2), 0] = 1
-        choices.append(coupling(shares)[1])
-    return np.hstack([*choices, _neighbours(masses)])
+    masses, moves = (
+        by_piece([m.mass for m in moments]),
+        by_piece([np.abs(m.move[..., 0]) for m in moments]),
+    )
+    counts = by_piece([np.ones(m.mass.shape) for m in moments])
+    return np.hstack(
+        [coupling(_denoised(masses))[1], coupling(_denoised(moves))[1], _neighbours(masses, counts)]
+    )
 
 
-def _neighbours(masses: Array) -> Array:
-    """Pieces that differ from a row's main one in one coordinate, to make up for mass in a limit.
+def _denoised(amounts: Array) -> Array:
+    shares = np.where(amounts > _NOISE * amounts.max(axis=(0, 2), keepdims=True), amounts, 0)
+    shares[~shares.any(axis=2), 0] = 1
+    return shares
 
-    Each piece of each coordinate goes to the row on which it comes nearest to being used.
+
+def _neighbours(masses: Array, counts: Array) -> Array:
+    """Pieces that differ from a row's heaviest in one coordinate.
+
+    With them each marginal can be corrected on its own, for a solver's error or for mass in a
+    limit. A row gets those that it uses. A piece that it does not use, but whose ``counts`` are
+    positive, goes to the row on which it comes nearest to being used.
     """
-    main, unused = masses.argmax(axis=2), np.where(masses <= _NOISE, masses, 0)
-    coordinate, piece = np.nonzero(unused.max(axis=0))
-    row = unused.argmax(axis=0)[coordinate, piece]
-    order = np.argsort(row)
-    counts = np.bincount(row, minlength=len(main))
-    choices = np.repeat(main[:, None], counts.max(), axis=1)
-    choices[row[order], ragged(counts)[1], coordinate[order]] = piece[order]
+    shares = _denoised(masses)
+    main, wanted = np.argsort(shares, axis=2)[..., -1], shares > 0
+    unused = np.where(wanted | (counts == 0), -1, masses)
+    coordinate, piece = np.nonzero(unused.max(axis=0) >= 0)
+    wanted[unused.argmax(axis=0)[coordinate, piece], coordinate, piece] = True
+    row, coordinate, piece = np.nonzero(wanted & (np.arange(masses.shape[2]) != main[..., None]))
+    lengths = np.bincount(row, minlength=len(main))
+    choices = np.repeat(main[:, None], lengths.max(), axis=1)
+    choices[row, ragged(lengths)[1], coordinate] = piece
     return choices
 
 
