@@ -116,9 +116,14 @@ def _total(problem: Problem, parts: list[Part], values: list[Interval]) -> Inter
     return Interval(mid, radius)
 
 
-def parts_agree(problem: Problem, parts: list[Part], atoms: Atoms | None) -> bool:
-    """Whether, at some points, the parts earn no less than the whole and are allowed no less."""
-    points = sample_points(problem.X, atoms)
+def parts_agree(problem: Problem, parts: list[Part], atoms: Atoms) -> bool:
+    """Whether, at some points, the parts earn no less than the whole and are allowed no less.
+
+    A relaxation has room to spare at random points, and least where the ``atoms`` spend the budget.
+    """
+    spent = atoms.weights * np.abs(atoms.points - problem.X[:, None]).sum(axis=2)
+    dearest = np.take_along_axis(atoms.points, spent.argmax(axis=1)[:, None, None], axis=1)
+    points = np.hstack([sample_points(problem.X, atoms), dearest])
     with np.errstate(all="ignore"):
         losses = [part.problem.pieces_at(part.points(points)).max(axis=2) for part in parts]
         if _less(_total(problem, parts, losses), problem.pieces_at(points).max(axis=2)):

@@ -49,7 +49,6 @@ def by_coordinate(problem: Problem, weights: Array | None = None) -> list[Part]:
 
     ``weights`` ``(n, d)`` are any ``c`` for Hölder's inequality. Without them the split is exact.
     """
-    assert isinstance(problem.loss, Sum)
     entries = Entries()
     said = [one for c in problem.constraints for one in _entries(c, entries, weights)]
     if not all(one.coordinates for one in said):
@@ -61,16 +60,26 @@ def by_coordinate(problem: Problem, weights: Array | None = None) -> list[Part]:
             raise NotSeparable
         return list(_row_by_row(problem, weights))
 
-    terms = summands(entries(problem.loss.tree, 0))
-    # A term without xbar may go to any coordinate.
-    owned = [(min(term.coordinates, default=k % problem.d), term) for k, term in enumerate(terms)]
-    block, shared = _blocks(problem.d, budgets), set(budgets)
+    owned, shared = _terms(problem, entries), set(budgets)
+    block = _blocks(problem.d, budgets)
     parts = []
     for label in np.unique(block):
         inside = [one for one in said if block[min(one.coordinates)] == label]
         own_terms = [(j, term) for j, term in owned if block[j] == label]
         parts.append(_part(problem, np.flatnonzero(block == label), inside, shared, own_terms))
     return parts
+
+
+def loss_by_coordinate(problem: Problem) -> Part:
+    """The loss alone, with all the coordinates in one part."""
+    return _part(problem, np.arange(problem.d), [], set(), _terms(problem, Entries()))
+
+
+def _terms(problem: Problem, entries: Entries) -> list[tuple[int, Scalar]]:
+    """The terms of the loss, each after its coordinate. One without ``xbar`` may go to any."""
+    assert isinstance(problem.loss, Sum)
+    terms = summands(entries(problem.loss.tree, 0))
+    return [(min(term.coordinates, default=k % problem.d), term) for k, term in enumerate(terms)]
 
 
 def _row_by_row(problem: Problem, weights: Array | None) -> Iterator[Part]:

@@ -5,12 +5,15 @@ gives the lower one. Otherwise a distribution comes from the worst case of a few
 Either way, it is measured on the problem as written.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from advsvm.certify.candidate import Atoms, Candidate
 from advsvm.certify.parts import Part, as_rows, chosen_pieces, parts_agree, shifted, upper_of_parts
+from advsvm.certify.split import loss_by_coordinate
+from advsvm.errors import TooLarge
 from advsvm.reformulate.planner import plan, program_of
 from advsvm.reformulate.rule import Partition
 from advsvm.reformulate.rules.sums import SumRule
@@ -80,9 +83,11 @@ class SumLoop:
         if partition.choices is None:
             pieces = tangents(problem, _scattered(problem, parts, found))
         else:
-            pieces = chosen_pieces(problem, parts, partition.choices)
-        self._offer_bound(parts, found, None)
-        self._search(pieces, options, seek_attained)
+            together = parts if len(parts) == 1 else [loss_by_coordinate(problem)]
+            pieces = chosen_pieces(problem, together, partition.choices)
+        few = self._worst_case_of(pieces, seek_attained)
+        self._offer_bound(parts, found, few.atoms)
+        self._search(few, seek_attained)
         if self.family and self.family.matrix is not None and len(self.tally.open_rows()):
             terms = [part.problem.loss for part in partition.parts]
             atoms = spread_by_covariance(problem, terms, self.family.matrix)
@@ -91,25 +96,31 @@ class SumLoop:
             self._share_the_mean(options)
 
     def _share_the_mean(self, options: Options) -> None:
-        if (shifts := _best_shifts(self.problem, self.partition, options)) is not None:
-            parts = _batched(shifted(self.partition.parts, shifts))
-            self._offer_bound(parts, [_solved(p.problem, options) for p in parts], self.tally.atoms)
+        with suppress(TooLarge):  # there is a bound already
+            if (shifts := _best_shifts(self.problem, self.partition, options)) is not None:
+                parts = _batched(shifted(self.partition.parts, shifts))
+                found = [_solved(part.problem, options) for part in parts]
+                self._offer_bound(parts, found, self.tally.atoms)
 
-    def _search(self, pieces: Loss, options: Options, seek_attained: bool) -> None:
+    def _worst_case_of(self, pieces: Loss, seek_attained: bool) -> Tally:
+        options = replace(self.options, form="auto", tol=PART_SHARES[0] * self.options.tol)
+        return _solved(self.problem.with_loss(pieces), options, seek_attained)
+
+    def _search(self, few: Tally, seek_attained: bool) -> None:
         """Alternate between the worst case of some pieces, and the pieces at its atoms."""
         problem, tally = self.problem, self.tally
-        for _ in range(TANGENT_ROUNDS):
+        for left in reversed(range(TANGENT_ROUNDS)):
             before = problem.shares @ tally.bounds.lower.value
-            few = _solved(problem.with_loss(pieces), replace(options, form="auto"), seek_attained)
             tally.offer(self.rows, Candidate(replace(few.atoms, pieces=0 * few.atoms.pieces)))
             tally.unbounded |= few.unbounded & np.isposinf(tally.bounds.upper.value)
             gain = problem.shares @ tally.bounds.lower.value - before
-            if not (len(tally.open_rows()) and gain > tally.allowed_gap()):
+            if not (left and len(tally.open_rows()) and gain > tally.allowed_gap()):
                 break
             heaviest = np.argsort(-few.atoms.weights, axis=1)[:, :TANGENTS, None]
             pieces = tangents(problem, np.take_along_axis(few.atoms.points, heaviest, axis=1))
+            few = self._worst_case_of(pieces, seek_attained)
 
-    def _offer_bound(self, parts: list[Part], found: list[Tally], atoms: Atoms | None) -> None:
+    def _offer_bound(self, parts: list[Part], found: list[Tally], atoms: Atoms) -> None:
         inner = [c for tally in found for c in tally.relaxed]
         self.tally.relaxed = [*self.partition.relaxed, *inner]
         if parts_agree(self.problem, parts, atoms):

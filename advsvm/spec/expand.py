@@ -191,9 +191,14 @@ class Expansion:
         first, counts = self._branch_lines()
         return self._all_branches.lines(first[column] + np.arange(counts[column]))
 
-    def maximum(self, branches: Table) -> Table:
-        """A line that is the largest of these."""
-        return self._new_columns(1, branches)
+    def maximum(self, branches: Table, weight: Table, flat: bool = False) -> Table:
+        """A line that is ``weight`` times the largest of these.
+
+        If it is ``flat``, the outermost maximum of each is first replaced by its own branches.
+        """
+        if flat:
+            branches = self._branched(branches, self.expandable(branches))[0]
+        return self._new_columns(1, branches).times(weight, self.monomials)
 
     # ---- From a line to its pieces ----
 
@@ -210,14 +215,44 @@ class Expansion:
             _check_finite(table)
 
     def whole(self) -> Loss:
-        self._probe()
-        return self.loss(self.pieces(self.top))
+        with np.errstate(all="ignore"):
+            top = self._overlaid(self.top)
+        self._probe(top)
+        return self.loss(self.pieces(top))
 
-    def _probe(self) -> None:
+    def _overlaid(self, top: Table) -> Table:
+        """Maxima of which no row has more than one become one maximum, branch by branch."""
+        if top.values.shape[0] == 1:
+            return top
+        maxima, weighs = self.expandable(top), top.values.magnitude != 0
+        maxima &= ~np.isin(top.column, top.column[weighs.all(axis=0)])
+        layers: list[list[int]] = []
+        taken = np.zeros((0, len(weighs)), bool)
+        for column in np.unique(top.column[maxima]).tolist():
+            rows = weighs[:, top.column == column].any(axis=1)
+            if (clashes := taken[:, rows].any(axis=1)).all():
+                layers.append([column])
+                taken = np.vstack([taken, rows])
+            else:
+                layers[clashes.argmin()].append(column)
+                taken[clashes.argmin()] |= rows
+        for layer in (layer for layer in layers if len(layer) > 1):
+            lines = np.arange(max(self._branch_counts[column] for column in layer))
+            weighted = [
+                self.branches_of(column)
+                .lines(lines % self._branch_counts[column])
+                .times(top.only(top.column == column).lines(0 * lines), self.monomials)
+                for column in layer
+            ]
+            joined = self._new_columns(1, added(weighted))
+            top = added([top.only(~np.isin(top.column, layer)), joined])
+        return top
+
+    def _probe(self, top: Table) -> None:
         """Find out cheaply if a long sum is past the cap. A part of it has no more pieces."""
-        maxima = np.flatnonzero(self.expandable(self.top))
+        maxima = np.flatnonzero(self.expandable(top))
         if len(maxima) > _PROBED_TERMS:
-            part = self.top.only(maxima[-_PROBED_TERMS:])
+            part = top.only(maxima[-_PROBED_TERMS:])
             self.pieces(part, first_column=self.d - _PROBED_COORDINATES)
             self.pieces(part)
 
@@ -297,15 +332,14 @@ class Expansion:
         return bool((mid != mid[:1]).any() or (radii != radii[:1]).any() or by_row.any())
 
     def _features(self, columns: Array) -> tuple[Node | None, Array]:
-        """The functions that have some of these columns, and each column's place in its block."""
-        used, place, found, F = set(columns.tolist()), np.arange(self.width), [], 0
-        place[self.d] = 0
-        for node, first in self._first_column.items():
-            if not used.isdisjoint(range(first, first + node.size)):
-                place[first : first + node.size] = F + np.arange(node.size)
-                found.append(node)
-                F += node.size
-        return selection(tuple(found), np.arange(F)) if found else None, place
+        """The entries of functions among these columns, and each column's place in its block."""
+        used = np.zeros(self.width, bool)
+        used[columns[columns > self.d]] = True
+        place = np.r_[np.arange(self.d), 0, np.cumsum(used)[self.d + 1 :] - 1]
+        own = {node: used[first : first + node.size] for node, first in self._first_column.items()}
+        if not (found := tuple(node for node in own if own[node].any())):
+            return None, place
+        return selection(found, np.flatnonzero(np.hstack([own[node] for node in found]))), place
 
 
 def _check_finite(table: Table) -> None:

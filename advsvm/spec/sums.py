@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from advsvm.errors import SpecError
-from advsvm.spec.expand import FEW_PIECES, MAX_PIECES, Expansion, TooManyPieces, expand, with_theta
+from advsvm.spec.expand import FEW_PIECES, Expansion, TooManyPieces, expand, with_theta
 from advsvm.spec.interval import Array, Interval
 from advsvm.spec.nodes import Node, selection
 from advsvm.spec.pieces import Loss, Sum
@@ -81,13 +80,14 @@ def _subadditive(expansion: Expansion, weight: Table, pieces: int) -> list[Table
     """Terms for one maximum of long sums: ``max_k Σ_g f_kg <= Σ_g max_k f_kg``."""
     branches = expansion.branches_of(weight.column[0])
     groups, rest = _grouped(expansion, branches, pieces)
-    others, groups = branches.only(rest), groups or [~rest]
+    if not groups:
+        raise TooManyPieces
+    others, terms = branches.only(rest), []
     share = replace(others, values=others.values / len(groups))
-    maxima = [expansion.maximum(added([branches.only(group), share])) for group in groups]
-    try:
-        return [expansion.pieces(one.times(weight, expansion.monomials)) for one in maxima]
-    except TooManyPieces:
-        raise SpecError(
-            f"The loss has a sum of more than {MAX_PIECES} pieces within two maxima, which is "
-            "past the cap. Write the two as one cp.maximum."
-        ) from None
+    for group in groups:
+        own = added([branches.only(group), share])
+        try:
+            terms.append(expansion.pieces(expansion.maximum(own, weight)))
+        except TooManyPieces:  # the long sum lies deeper, and a maximum of maxima is one maximum
+            terms += _subadditive(expansion, expansion.maximum(own, weight, flat=True), pieces)
+    return terms

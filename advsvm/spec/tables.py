@@ -189,10 +189,11 @@ def _largest(values: Array, group: Array, count: int) -> Array:
 
 
 def _product(first: Interval, second: Interval) -> Interval:
-    """To multiply exact numbers by a power of two, such as 1 or -1, rounds nothing."""
+    """To multiply exact numbers by a power of two, or any number by zero, rounds nothing."""
     product = first * second
     doubles = (np.abs(np.frexp(first.mid)[0]) == 0.5) | (np.abs(np.frexp(second.mid)[0]) == 0.5)
     exact = doubles & (first.radius == 0) & (second.radius == 0)
+    exact |= (first.magnitude == 0) | (second.magnitude == 0)
     return _choose(exact, Interval(product.mid), product)
 
 

@@ -18,7 +18,7 @@ import numpy as np
 from advsvm.certify.budget import CURVATURE_MARGIN
 from advsvm.certify.candidate import DualPoint
 from advsvm.certify.parts import Part, by_term
-from advsvm.certify.split import by_coordinate
+from advsvm.certify.split import by_coordinate, loss_by_coordinate
 from advsvm.reformulate.means import stated_means
 from advsvm.reformulate.rule import Partition, Rule
 from advsvm.reformulate.sums import Compiler, JointProgram, SteepestProgram, SumProgram
@@ -27,7 +27,7 @@ from advsvm.spec.derivatives import Derivatives
 from advsvm.spec.evaluation import norm
 from advsvm.spec.expand import FEW_PIECES, MAX_PIECES, TooManyPieces
 from advsvm.spec.interval import Array
-from advsvm.spec.pieces import Loss, Sum
+from advsvm.spec.pieces import Sum
 from advsvm.spec.problem import Problem
 from advsvm.spec.scalars import NotSeparable
 
@@ -116,7 +116,9 @@ class WeightedSplit(SumRule):
     def program(self, compiler: Compiler) -> SumProgram:
         if self.family and self._is_tight:
             rewrite = "split by coordinate, and charge the steepest slopes"
-            return SteepestProgram(self.whole, _scalar_part(self.whole), self.family, rewrite)
+            parts = self._of_whole.parts
+            part = parts[0] if len(parts) == 1 else loss_by_coordinate(self.whole)
+            return SteepestProgram(self.whole, part, self.family, rewrite)
         return super().program(compiler)
 
     @property
@@ -124,7 +126,7 @@ class WeightedSplit(SumRule):
         return self.family is not None and self.family.kind in ("wasserstein", "norm")
 
     def _partition(self, problem: Problem) -> Partition:
-        loss = _scalar_part(_with_numbers(problem)).problem.loss
+        loss = loss_by_coordinate(_with_numbers(problem)).problem.loss
         if not loss.convex:
             raise NotSeparable
         n, d = problem.X.shape
@@ -202,19 +204,16 @@ class EachTerm(SumRule):
         return Partition(parts, self.rewrite, self.relaxed, common_mean=free)
 
 
-def _scalar_part(problem: Problem) -> Part:
-    """The loss by coordinate, without the spec."""
-    return by_coordinate(replace(problem, constraints=()))[0]
-
-
 def _with_numbers(problem: Problem) -> Problem:
-    """Any weights are allowed, so 1 may stand in for whatever of the user's is in the slopes."""
-    loss: Loss = problem.loss
-    if loss.theta is None:
+    """Any weights are allowed, so 1 may stand in for whatever of the user's has no fixed value."""
+    loss = problem.loss
+    if not loss.symbolic:
         return problem
-    theta = np.ones(loss.theta.size)
-    theta[: problem.d + 1] = 0  # a sum has no slope or offset outside its tree
-    return problem.with_loss(loss.at(theta))
+    theta = [part.mid.ravel() for part in (loss.A, loss.b)] + [np.ones(1)]
+    for node in loss.given:
+        known = node.source.is_constant() and node.source.value is not None
+        theta.append(np.ravel(node.source.value) if known else np.ones(node.size))
+    return problem.with_loss(loss.at(np.concatenate(theta)))
 
 
 def _holder_weights(problem: Problem, gains: Array) -> Array:
