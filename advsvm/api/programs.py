@@ -204,7 +204,7 @@ class Programs(Report):
             smaller, factor = below
             own_tol = tol * scale / max(factor, scale) / 2
             found = self._least(smaller, replace(options, tol=own_tol))
-            lower, residual = float((Interval(found.lower) * factor).low), found.residual
+            lower, residual = float((Interval(np.array(found.lower)) * factor).low), found.residual
         lower = min(lower, result.value)
         return judge(lower, result.value, residual, tol=tol, hint=self._why_apart()), scale
 

@@ -28,7 +28,7 @@ Compiler: TypeAlias = Callable[[Problem, str], Program]
 
 
 class SumProgram(Program):
-    """Its ``θ`` lists the coefficients of all the ``parts``. The loss of ``problem`` only lists them.
+    """Its ``θ`` has the coefficients of all the ``parts``. Its own loss only lists them.
 
     ``exact`` says whether the parts' values add up to the worst case.
     """

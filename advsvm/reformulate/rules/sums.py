@@ -12,6 +12,7 @@ one that splits. `EachTerm` accepts everything, and gives each term an adversary
 from abc import abstractmethod
 from dataclasses import replace
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -39,7 +40,7 @@ _ATOM_NUMBERS = 2**21  # in a batch; a coupling has about d atoms of d coordinat
 class SumRule(Rule):
     """Its parts are planned from the start. ``relaxed`` says why it gives only a bound, if so."""
 
-    forms: tuple[str, ...] = ("reduced", "auto", "cone", "lmi")
+    forms: ClassVar[tuple[str, ...]] = ("reduced", "auto", "cone", "lmi")
     takes_features = takes_sums = True
     rewrite = "split by coordinate"
     relaxed: tuple[str, ...] = ()
