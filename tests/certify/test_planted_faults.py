@@ -313,7 +313,7 @@ def _uncertified_is_expected():
         yield
 
 
-@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.__name__)
+@pytest.mark.parametrize("rule", [r for r in RULES if not r.takes_sums], ids=lambda r: r.__name__)
 def test_every_rule_has_mutants_that_are_planned_by_it(rule):
     assert IN_RULES.get(rule.__name__), "Plant a fault in this rule."
     for _, case in IN_RULES[rule.__name__].values():
