@@ -72,7 +72,7 @@ class Expansion:
     """
 
     def __init__(self, tree: Node, d: int, row_data: Array | None, n: int) -> None:
-        self.d, self.width = d, d + 1
+        self._tree, self.d, self.width = tree, d, d + 1
         self.monomials = MonomialIndex(n)
         self._at = IntervalEvaluator({} if row_data is None else {"row_data": row_data[:, None]})
         self._tables: dict[Node, Table] = {}
@@ -218,7 +218,7 @@ class Expansion:
         with np.errstate(all="ignore"):
             top = self._overlaid(self.top)
         self._probe(top)
-        return self.loss(self.pieces(top))
+        return replace(self.loss(self.pieces(top)), whole=self._tree)
 
     def _overlaid(self, top: Table) -> Table:
         """Maxima of which no row has more than one become one maximum, branch by branch."""
