@@ -16,6 +16,7 @@ from advsvm.reformulate.forms import positive
 from advsvm.reformulate.rule import Moments, Partition, Program
 from advsvm.reformulate.scaling import power_of_two
 from advsvm.reformulate.simplices import earnings_at_x, simplices
+from advsvm.reformulate.tangents import with_tangents
 from advsvm.spec.cones import merge
 from advsvm.spec.conic import ConicSet, conic_form
 from advsvm.spec.family import Family
@@ -28,14 +29,15 @@ Compiler: TypeAlias = Callable[[Problem, str], Program]
 
 
 class SumProgram(Program):
-    """Its ``θ`` has the coefficients of all the ``parts``. Its own loss only lists them.
+    """Its ``θ`` has the coefficients of the ``losses`` that stand for the ``parts``.
 
-    ``exact`` says whether the parts' values add up to the worst case.
+    The loss of its ``problem`` only lists those. ``exact`` says whether the parts' values add up to
+    the worst case.
     """
 
-    def __init__(self, whole: Problem, parts: list[Part], exact: bool) -> None:
+    def __init__(self, whole: Problem, parts: list[Part], losses: list[Loss], exact: bool) -> None:
         self.parts, self.exact = parts, exact
-        theta = cp.hstack([part.problem.loss.coefficients() for part in parts])
+        theta = cp.hstack([loss.coefficients() for loss in losses])
         offsets = Interval(np.zeros((1, theta.size)))
         listed = Loss(Interval(np.zeros((1, theta.size, 0))), offsets, theta=theta)
         self.problem = whole.with_loss(listed if whole.loss.symbolic else listed.at(theta.value))
@@ -56,9 +58,10 @@ class JointProgram(SumProgram):
     """The parts' programs side by side. Each one's masses add up to its weight in the sum."""
 
     def __init__(self, whole: Problem, partition: Partition, compiler: Compiler, form: str) -> None:
-        super().__init__(whole, partition.parts, partition.exact)
+        problems = [with_tangents(part.problem) for part in partition.parts]
+        super().__init__(whole, partition.parts, [p.loss for p in problems], partition.exact)
         self.partition = partition
-        self.programs = [compiler(_symbolic(part.problem), form) for part in self.parts]
+        self.programs = [compiler(_symbolic(problem), form) for problem in problems]
         self._weights = [whole.n * whole.shares[p.rows].sum() / len(p.rows) for p in self.parts]
         self.scaling = self.programs[0].scaling
         maps = [program.cost_map() for program in self.programs]
@@ -115,7 +118,7 @@ class SteepestProgram(SumProgram):
     """
 
     def __init__(self, whole: Problem, part: Part, ball: Family, rewrite: str) -> None:
-        super().__init__(whole, [part], exact=False)
+        super().__init__(whole, [part], [part.problem.loss], exact=False)
         self._rewrite, (n, d), L = rewrite, whole.X.shape, part.problem.loss.count
         moves, lengths = cp.Variable(n * d * L), cp.Variable((n, d))
         total = sp.kron(sp.eye_array(n * d), np.ones((1, L)), "csr")

@@ -378,6 +378,15 @@ def test_decisions_in_the_slopes(adversary):
     assert value == pytest.approx(1 / sqrt(D), rel=TOL)
 
 
+def test_decisions_inside_squares():
+    """The root of the loss grows by the radius."""
+    q, X = cp.Variable(D), [STEPS, STEPS + 2]
+    programs = adv.compile(lambda z: cp.sum_squares(z - q), adv.Wasserstein(1, order=2), X)
+    assert_certified(programs.solve(), (sqrt(D) + 1) ** 2)
+    value = least(lambda z: cp.sum_squares(z - q), moments(), STEPS, [q <= STEPS - 1])
+    assert value == pytest.approx(2 * D, rel=TOL)
+
+
 # ---- What else splits ----
 
 STEPS, UNITS = np.arange(1.0, D + 1), np.logspace(-6, 6, D)
@@ -402,6 +411,12 @@ CLOSED_FORMS = {
     ),
     "mixed units": (lambda z: cp.norm1(z / UNITS), moments(UNITS**2), UNITS, D * sqrt(2)),
     "mixed weights": (lambda z: UNITS @ cp.abs(z), adv.Wasserstein(1), ORIGIN, sqrt(UNITS @ UNITS)),
+    "a weight of zero": (
+        lambda z: (STEPS - 1) @ cp.abs(z),
+        adv.Wasserstein(1, p=np.inf),
+        ORIGIN,
+        STEPS.sum() - D,
+    ),
     "a tiny loss": (lambda z: 1e-12 * cp.norm1(z), moments(), ORIGIN, 1e-12 * D),
     "far from zero": (lambda z: cp.norm1(z - 1e6), moments(), ORIGIN + 1e6, D),
     "no budget": (cp.norm1, adv.Wasserstein(0), ORIGIN + 1, D),

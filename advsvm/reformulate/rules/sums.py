@@ -33,8 +33,11 @@ from advsvm.spec.problem import Problem
 from advsvm.spec.scalars import NotSeparable
 
 _MANY_PARTS = 64  # with more, an expansion has many rows too, and its size is the greater worry
-_LEAST_WEIGHT = 1e-9  # of the largest, so that a budget still limits every coordinate
 _ATOM_NUMBERS = 2**21  # in a batch; a coupling has about d atoms of d coordinates on each row
+
+_LEAST_WEIGHT = 2.0**-26
+"""Of the largest, so that a budget still limits every coordinate. The bound loses this much, and
+rounding errors grow by its inverse, so it is the root of the machine's precision."""
 
 
 class SumRule(Rule):
@@ -165,6 +168,7 @@ class SteepestSum(WeightedSplit):
         (part,), ball = partition.parts, budget_term(self.terms or [])
         (budget,), slopes = part.problem.constraints, part.problem.loss.A.mid
         steepest = np.broadcast_to(np.abs(slopes).max(axis=(1, 2)), part.problem.n)
+        steepest = np.maximum(steepest, _LEAST_WEIGHT * steepest.max())  # as the weights are
         price = norm(steepest.reshape(problem.n, -1), self.family.q).max() / ball.factor[0]
         lengths = [node for node in budget.slack.walk() if node.op == "abs"]
         dual = DualPoint(
