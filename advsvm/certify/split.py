@@ -49,7 +49,6 @@ def by_coordinate(problem: Problem, weights: Array | None = None) -> list[Part]:
 
     ``weights`` ``(n, d)`` are any ``c`` for Hölder's inequality. Without them the split is exact.
     """
-    assert isinstance(problem.loss, Sum)
     entries = Entries()
     said = [one for c in problem.constraints for one in _entries(c, entries, weights)]
     if not all(one.coordinates for one in said):
@@ -61,16 +60,26 @@ def by_coordinate(problem: Problem, weights: Array | None = None) -> list[Part]:
             raise NotSeparable
         return list(_row_by_row(problem, weights))
 
-    terms = summands(entries(problem.loss.tree, 0))
-    # A term without xbar may go to any coordinate.
-    owned = [(min(term.coordinates, default=k % problem.d), term) for k, term in enumerate(terms)]
-    block, shared = _blocks(problem.d, budgets), set(budgets)
+    owned, shared = _terms(problem, entries), set(budgets)
+    block = _blocks(problem.d, budgets)
     parts = []
     for label in np.unique(block):
         inside = [one for one in said if block[min(one.coordinates)] == label]
         own_terms = [(j, term) for j, term in owned if block[j] == label]
         parts.append(_part(problem, np.flatnonzero(block == label), inside, shared, own_terms))
     return parts
+
+
+def loss_by_coordinate(problem: Problem) -> Part:
+    """The loss alone, with all the coordinates in one part."""
+    return _part(problem, np.arange(problem.d), [], set(), _terms(problem, Entries()))
+
+
+def _terms(problem: Problem, entries: Entries) -> list[tuple[int, Scalar]]:
+    """The terms of the loss, each after its coordinate. One without ``xbar`` may go to any."""
+    assert isinstance(problem.loss, Sum)
+    terms = summands(entries(problem.loss.tree, 0))
+    return [(min(term.coordinates, default=k % problem.d), term) for k, term in enumerate(terms)]
 
 
 def _row_by_row(problem: Problem, weights: Array | None) -> Iterator[Part]:
@@ -178,8 +187,8 @@ def _part(
     ]
     drafts: list[tuple[Node, Node, list[tuple[int | None, _Entry]]]] = []
     for alike in rows.alike(own):
-        left = rows.tree([one and one.left for one in alike])
-        right = rows.tree([one and one.right for one in alike])
+        left = rows.tree([one.left if one else None for one in alike])
+        right = rows.tree([one.right if one else None for one in alike])
         drafts.append((left, right, [(j, one) for j, one in enumerate(alike) if one]))
     for one in said:
         if one in budgets:
@@ -193,7 +202,8 @@ def _part(
     constraints, links = [], []
     for left, right, origins in drafts:
         first = origins[0][1]
-        c = Constraint(first.relation, *map(rows.finished, (left, right)), first.written.written)
+        left, right = rows.finished(left), rows.finished(right)
+        c = Constraint(first.relation, left, right, first.written.written)
         constraints.append(c)
         links += [Link(c, j, one.written, one.entry) for j, one in origins]
     scalar = Problem(

@@ -19,7 +19,7 @@ ONE = 0
 """The monomial without factors."""
 
 
-class Monomials:
+class MonomialIndex:
     """Numbers the entries of the user's expressions, and their products, for ``n`` rows.
 
     Monomial ``m`` is the entry ``start[m]`` of ``vectors[vector[m]]``. If it differs ``by_row``,
@@ -116,7 +116,7 @@ class Table:
         first = np.cumsum(lengths) - lengths
         return replace(self.only(first[chosen][line] + within), count=len(chosen), line=line)
 
-    def times(self, factors: "Table", monomials: Monomials) -> "Table":
+    def times(self, factors: "Table", monomials: MonomialIndex) -> "Table":
         """Each line times the same line of ``factors``, whose columns are ignored."""
         mine = self.lines(factors.line)
         theirs = factors.only(mine.line)
@@ -189,10 +189,11 @@ def _largest(values: Array, group: Array, count: int) -> Array:
 
 
 def _product(first: Interval, second: Interval) -> Interval:
-    """To multiply exact numbers by a power of two, such as 1 or -1, rounds nothing."""
+    """To multiply exact numbers by a power of two, or any number by zero, rounds nothing."""
     product = first * second
     doubles = (np.abs(np.frexp(first.mid)[0]) == 0.5) | (np.abs(np.frexp(second.mid)[0]) == 0.5)
     exact = doubles & (first.radius == 0) & (second.radius == 0)
+    exact |= (first.magnitude == 0) | (second.magnitude == 0)
     return _choose(exact, Interval(product.mid), product)
 
 

@@ -12,13 +12,14 @@ one that splits. `EachTerm` accepts everything, and gives each term an adversary
 from abc import abstractmethod
 from dataclasses import replace
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
 from advsvm.certify.budget import CURVATURE_MARGIN
 from advsvm.certify.candidate import DualPoint
 from advsvm.certify.parts import Part, by_term
-from advsvm.certify.split import by_coordinate
+from advsvm.certify.split import by_coordinate, loss_by_coordinate
 from advsvm.reformulate.means import stated_means
 from advsvm.reformulate.rule import Partition, Rule
 from advsvm.reformulate.sums import Compiler, JointProgram, SteepestProgram, SumProgram
@@ -27,19 +28,22 @@ from advsvm.spec.derivatives import Derivatives
 from advsvm.spec.evaluation import norm
 from advsvm.spec.expand import FEW_PIECES, MAX_PIECES, TooManyPieces
 from advsvm.spec.interval import Array
-from advsvm.spec.pieces import Loss, Sum
+from advsvm.spec.pieces import Sum
 from advsvm.spec.problem import Problem
 from advsvm.spec.scalars import NotSeparable
 
 _MANY_PARTS = 64  # with more, an expansion has many rows too, and its size is the greater worry
-_LEAST_WEIGHT = 1e-9  # of the largest, so that a budget still limits every coordinate
 _ATOM_NUMBERS = 2**21  # in a batch; a coupling has about d atoms of d coordinates on each row
+
+_LEAST_WEIGHT = 2.0**-26
+"""Of the largest, so that a budget still limits every coordinate. The bound loses this much, and
+rounding errors grow by its inverse, so it is the root of the machine's precision."""
 
 
 class SumRule(Rule):
     """Its parts are planned from the start. ``relaxed`` says why it gives only a bound, if so."""
 
-    forms = ("reduced", "auto", "cone", "lmi")
+    forms: ClassVar[tuple[str, ...]] = ("reduced", "auto", "cone", "lmi")
     takes_features = takes_sums = True
     rewrite = "split by coordinate"
     relaxed: tuple[str, ...] = ()
@@ -116,7 +120,9 @@ class WeightedSplit(SumRule):
     def program(self, compiler: Compiler) -> SumProgram:
         if self.family and self._is_tight:
             rewrite = "split by coordinate, and charge the steepest slopes"
-            return SteepestProgram(self.whole, _scalar_part(self.whole), self.family, rewrite)
+            parts = self._of_whole.parts
+            part = parts[0] if len(parts) == 1 else loss_by_coordinate(self.whole)
+            return SteepestProgram(self.whole, part, self.family, rewrite)
         return super().program(compiler)
 
     @property
@@ -124,7 +130,7 @@ class WeightedSplit(SumRule):
         return self.family is not None and self.family.kind in ("wasserstein", "norm")
 
     def _partition(self, problem: Problem) -> Partition:
-        loss = _scalar_part(_with_numbers(problem)).problem.loss
+        loss = loss_by_coordinate(_with_numbers(problem)).problem.loss
         if not loss.convex:
             raise NotSeparable
         n, d = problem.X.shape
@@ -162,6 +168,7 @@ class SteepestSum(WeightedSplit):
         (part,), ball = partition.parts, budget_term(self.terms or [])
         (budget,), slopes = part.problem.constraints, part.problem.loss.A.mid
         steepest = np.broadcast_to(np.abs(slopes).max(axis=(1, 2)), part.problem.n)
+        steepest = np.maximum(steepest, _LEAST_WEIGHT * steepest.max())  # as the weights are
         price = norm(steepest.reshape(problem.n, -1), self.family.q).max() / ball.factor[0]
         lengths = [node for node in budget.slack.walk() if node.op == "abs"]
         dual = DualPoint(
@@ -202,19 +209,16 @@ class EachTerm(SumRule):
         return Partition(parts, self.rewrite, self.relaxed, common_mean=free)
 
 
-def _scalar_part(problem: Problem) -> Part:
-    """The loss by coordinate, without the spec."""
-    return by_coordinate(replace(problem, constraints=()))[0]
-
-
 def _with_numbers(problem: Problem) -> Problem:
-    """Any weights are allowed, so 1 may stand in for whatever of the user's is in the slopes."""
-    loss: Loss = problem.loss
-    if loss.theta is None:
+    """Any weights are allowed, so 1 may stand in for whatever of the user's has no fixed value."""
+    loss = problem.loss
+    if not loss.symbolic:
         return problem
-    theta = np.ones(loss.theta.size)
-    theta[: problem.d + 1] = 0  # a sum has no slope or offset outside its tree
-    return problem.with_loss(loss.at(theta))
+    theta = [part.mid.ravel() for part in (loss.A, loss.b)] + [np.ones(1)]
+    for node in loss.given:
+        known = node.source.is_constant() and node.source.value is not None
+        theta.append(np.ravel(node.source.value) if known else np.ones(node.size))
+    return problem.with_loss(loss.at(np.concatenate(theta)))
 
 
 def _holder_weights(problem: Problem, gains: Array) -> Array:
