@@ -210,8 +210,7 @@ class Programs(Report):
             own_tol = tol * scale / max(factor, scale) / 2
             found = self._least(smaller, replace(options, tol=own_tol))
             lower, residual = float((Interval(np.array(found.lower)) * factor).low), found.residual
-        lower = min(lower, result.value)
-        return judge(lower, result.value, residual, tol=tol, hint=self._why_apart()), scale
+        return self._judged(lower, result.value, residual, tol), scale
 
     def _check_tangents(self, options: Options) -> tuple[Certificate, float]:
         """A loss with tangents in the place of its squares gives only the lower bound."""
@@ -220,7 +219,7 @@ class Programs(Report):
         if not (self._variables and np.isfinite(result.value)):
             return result.certificate, result._scale
         solution = self._solution(tol)
-        if stays_below(solution.problem, problem):
+        if stays_below(solution.problem, problem, solution.atoms()):
             return self._for_all_decisions(solution, solution.bound_from_above(), result.value)
         return judge(-np.inf, result.value, 0.0, tol=tol, hint=_WRONG_TANGENTS), np.inf
 
@@ -237,7 +236,9 @@ class Programs(Report):
 
     def _solution(self, tol: float) -> Solution:
         problem = self._problem.with_loss(self._problem.loss.numeric())
-        return Solution(self._compiled, problem, self._z.value, self._dual[1].value, tol, self._unit)
+        return Solution(
+            self._compiled, problem, self._z.value, self._dual[1].value, tol, self._unit
+        )
 
     def _check_solutions(self, options: Options) -> tuple[Certificate, float]:
         solution = self._solution(options.tol)
@@ -260,8 +261,12 @@ class Programs(Report):
         assert primal.decisions
         prices = np.zeros(0) if primal.prices is None else primal.prices.value / self._rows
         lower, residual = solution.bound_all_decisions(primal.decisions, prices, above, upper)
-        found = judge(min(lower, upper), upper, residual, tol=solution.tol, hint=self._why_apart())
-        return found, max(1, abs(upper))
+        return self._judged(lower, upper, residual, solution.tol), max(1, abs(upper))
+
+    def _judged(self, lower: float, upper: float, residual: float, tol: float) -> Certificate:
+        """A lower bound that passes the upper one by more than ``tol`` owes that to its residual."""
+        lower = min(lower, upper) if lower - upper <= tol * max(1, abs(upper)) else -np.inf
+        return judge(lower, upper, residual, tol=tol, hint=self._why_apart())
 
     def _why_apart(self) -> str:
         if relaxed := self._compiled.program.relaxed:

@@ -42,14 +42,14 @@ def misread(problem: Problem, atoms: Atoms | None) -> str | None:
     return None
 
 
-def stays_below(longer: Problem, problem: Problem) -> bool:
+def stays_below(longer: Problem, problem: Problem, atoms: Atoms) -> bool:
     """Whether the loss of a ``longer`` point is at most the problem's loss of its first entries.
 
     The other entries must keep their limits, which are the constraints that the user did not write.
     """
     rows = _evenly_spaced(problem.n, SAMPLED_ROWS)
     few = longer.take(rows)
-    points = sample_points(few.X, None)
+    points = sample_points(few.X, atoms.take(rows))
     with np.errstate(all="ignore"):
         ours = few.pieces_at(points).max(axis=2)
         theirs = problem.take(rows).pieces_at(points[..., : problem.d]).max(axis=2).mid

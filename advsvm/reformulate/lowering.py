@@ -147,7 +147,13 @@ class Lowering(Space):
         weights = loss.C.mid.reshape(-1, node.size)[:, row_of(form) % node.size]
         if bends.any() if loss.symbolic else (weights * bends > 0).any():
             raise SpecError(_LOSS_NOT_CONCAVE)
-        return form
+        if not self.perturbs[form.indices].any():
+            return form
+        # Prices are read from constraints, so a form that is perturbed must be in one.
+        size, own = positive(self.sizes(form, with_constant=False)), self.fresh(node.size)
+        offset = constant(constants(form))
+        self.require(total([own, scaled(total([offset, -form]), 1 / size)]), "zero")
+        return total([scaled(own, size), offset])
 
     def _impose(self, c: Constraint, binds: Array) -> None:
         """Add a constraint, with each entry at unit size."""

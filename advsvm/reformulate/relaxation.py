@@ -111,7 +111,9 @@ def _cut_at_roots(problem: Problem, cells: Cells, monomials: Monomials) -> Cells
     if monomials.separate and curved_conditions(cells):
         kinks, most = kinks_at_roots(problem, cells, monomials), FEW_CELLS * cells.count
         with suppress(TooLarge):
-            return cut_into_cells(problem, cells.cut._replace(extra=kinks), most // problem.loss.count)
+            return cut_into_cells(
+                problem, cells.cut._replace(extra=kinks), most // problem.loss.count
+            )
     return cells
 
 

@@ -24,6 +24,11 @@ _NOT_CONVEX = (
     "convex piecewise polynomial, so the worst case is not known to be convex in it. Set its "
     ".value and call worst_case, for each value that you want to compare."
 )
+_IN_LONG_SUM = (
+    "The loss has a CVXPY variable or parameter of yours inside a term that is not piecewise "
+    "linear and convex, beside more maxima than can be expanded. Give that term a sup_expectation "
+    "of its own and add the two, which is an upper bound."
+)
 
 
 def with_tangents(problem: Problem) -> Problem:
@@ -31,11 +36,11 @@ def with_tangents(problem: Problem) -> Problem:
     loss, d = problem.loss, problem.d
     if not loss.given:
         return problem
-    if loss.whole is not None:
-        count = sum(node.args[0].size for node in loss.whole.walk() if _has_tangents(node))
-        longer = _LongerPoint(problem, count)
-        tree = rewritten(loss.whole, longer.rewrite)
-        loss = expand(tree, d + count, problem.row_data, problem.n)
+    if loss.whole is None:
+        raise SpecError(_IN_LONG_SUM)
+    count = sum(node.args[0].size for node in loss.whole.walk() if _has_tangents(node))
+    longer = _LongerPoint(problem, count)
+    loss = expand(rewritten(loss.whole, longer.rewrite), d + count, problem.row_data, problem.n)
     if loss.given:
         written = problem.loss.written
         raise SpecError(f"{quote(written[0]) if written else 'The loss'}: {_NOT_CONVEX}")
@@ -72,7 +77,9 @@ class _LongerPoint:
         self.limits: list[Constraint] = []
 
     def constraint(self, c: Constraint) -> Constraint:
-        return Constraint(c.relation, *(rewritten(s, self.rewrite) for s in (c.left, c.right)), c.written)
+        return Constraint(
+            c.relation, *(rewritten(s, self.rewrite) for s in (c.left, c.right)), c.written
+        )
 
     def rewrite(self, node: Node) -> Node:
         if not _has_tangents(node):

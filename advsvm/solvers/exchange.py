@@ -10,10 +10,11 @@ from functools import cached_property
 
 import numpy as np
 
-from advsvm.certify.candidate import Atoms, Candidate
+from advsvm.certify.candidate import Atoms, Candidate, DualPoint
 from advsvm.certify.cells import Cells
 from advsvm.certify.lower import Measurement
 from advsvm.reformulate.forms import positive
+from advsvm.reformulate.roots import curved_conditions
 from advsvm.reformulate.rules.general import General
 from advsvm.reformulate.scaling import Scaling, power_of_two
 from advsvm.solvers.atoms import mark_limits
@@ -21,7 +22,7 @@ from advsvm.solvers.inside import into_cells
 from advsvm.solvers.options import Options
 from advsvm.solvers.repair import repair
 from advsvm.solvers.simplex_method import Basis
-from advsvm.solvers.slopes import complete
+from advsvm.solvers.slopes import Prices, complete
 from advsvm.spec.interval import Array
 from advsvm.spec.problem import Problem
 
@@ -48,6 +49,9 @@ SETTLED = 1e-3
 
 MARGIN = 1e-6
 """Of ``tol``. Each point earns this much of its largest moment, so that the Lagrangian falls."""
+
+FINE = 1e4
+"""In units of the loss, for a point in the middle of an empty cell. Its rounding is still slight."""
 
 
 def suits(problem: Problem) -> bool:
@@ -99,11 +103,23 @@ class Exchange:
         moments = self.problem.moments
         each = np.split(prices[1:], np.cumsum([c.slack.size for c in moments]))
         given = {c: price[None, None] for c, price in zip(moments, each)}
-        program = General(self.problem, "cone", None).program(self.problem, self.scaling, True)
-        bare = program.dual_point(self.problem, np.zeros(len(program.set.h)))
-        yield Candidate(dual=replace(bare, multipliers=given))  # on a box, nothing else is needed
+        yield Candidate(dual=self._on_boxes(given))
         for dual in complete(self.problem, given, self.options):
             yield Candidate(dual=dual)
+
+    def _on_boxes(self, prices: Prices) -> DualPoint:
+        """Where the cells are boxes, only those that a curved condition empties need more."""
+        program = General(self.problem, "cone", None).program(self.problem, self.scaling, True)
+        bare, prices = program.dual_point(self.problem, np.zeros(len(program.set.h))), dict(prices)
+        if boxes := program.cells.boxes:
+            centre, step = self.scaling.centre, self.scaling.step
+            low = np.where(np.isinf(boxes.low), np.minimum(boxes.high, centre) - step, boxes.low)
+            high = np.where(np.isinf(boxes.high), np.maximum(low, centre) + step, boxes.high)
+            at_middle = self.problem.enclose(((low + high) / 2)[None])
+            for one in curved_conditions(program.cells):
+                slack = at_middle.flat(one.constraint.slack).high
+                prices[one.constraint] = np.where(slack < 0, FINE * self.unit / -slack, 0)
+        return replace(bare, multipliers=prices)
 
     def _optimise(self, basis: Basis, rows: Array, reach: float, margin: float = 0.0) -> None:
         """Under the moments of those ``rows``, with points that are within ``reach``."""

@@ -45,12 +45,16 @@ def into_cells(problem: Problem, cells: Cells, points: Array, step: Array) -> Ar
     return points
 
 
-def _past_worst_face(problem: Problem, condition: Condition, points: Array, step: Array, onto: bool) -> Array:
+def _past_worst_face(
+    problem: Problem, condition: Condition, points: Array, step: Array, onto: bool
+) -> Array:
     """One projection of Kaczmarz's method for each point, or the same array if none is needed."""
     (n, m, d), c = points.shape, condition.constraint
     slack = problem.enclose(points).flat(c.slack)
     equation = c.relation == "=="
-    missed = condition.binds & (abs(slack).low > 0 if equation else (slack.high if onto else slack.low) < 0)
+    missed = condition.binds & (
+        abs(slack).low > 0 if equation else (slack.high if onto else slack.low) < 0
+    )
     if not missed.any():
         return points
     steps = np.broadcast_to(step[:, None], points.shape).ravel()

@@ -98,9 +98,6 @@ class Loop:
                 found = route.candidates(indifferent, attempt)
                 self._offer(rows, (Candidate(candidate.atoms) for candidate in found))
 
-    def tighten(self, rows: Array) -> None:
-        self._attempt(tightened, rows)
-
     def take_care(self, rows: Array) -> None:
         self._attempt(careful, rows)
 
@@ -198,7 +195,6 @@ class Loop:
 RETRIES = (
     Loop.no_multipliers,
     Loop.diagnose,
-    Loop.tighten,
     Loop.take_care,
     Loop.drop_idle,
     Loop.exchange,

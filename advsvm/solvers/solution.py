@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from advsvm.certify.balance import bound_on_all_decisions
 from advsvm.certify.budget import ROW_GAP
-from advsvm.certify.candidate import Candidate, DualPoint
+from advsvm.certify.candidate import Atoms, Candidate, DualPoint
 from advsvm.certify.checker import mean_bounds
 from advsvm.certify.dual_cones import inside_dual
 from advsvm.reformulate.planner import Compiled
@@ -95,6 +95,13 @@ class Solution:
                 if upper - best[0] <= ROW_GAP * self.tol * max(1, abs(upper)):
                     break
         return best
+
+    def atoms(self) -> Atoms:
+        """The simplest distribution that the point suggests."""
+        if self.z is None:
+            return Atoms.at(self.problem.X)
+        with np.errstate(all="ignore"):
+            return next(self._recovery(worth=1.0).distributions())
 
     def _recovery(self, worth: float) -> Recovery:
         assert self.z is not None

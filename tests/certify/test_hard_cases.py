@@ -294,10 +294,8 @@ def test_results_pickle_sample_and_print():
     draws = result.distribution.sample(4000, np.random.default_rng(0))
     assert draws.shape == (4000, 1) and (draws == 3).mean() == pytest.approx(0.25, abs=0.03)
     assert "1.5" in repr(result) and "0.25" in repr(result.distribution)
-    html = adv.compile(
-        below_one, MEAN & Adversary(lambda z, x: [E(z**4) == 1, z <= 2]), 0
-    )._repr_html_()
-    assert "is relaxed" in html
+    relaxed = MEAN & Adversary(lambda z, x: [E(cp.exp(z)) == 2, z <= 2])
+    assert "is relaxed" in adv.compile(below_one, relaxed, 0)._repr_html_()
 
 
 @pytest.mark.parametrize("slope", [1e-4, 1e-7, 1e-10, 1e-13])

@@ -17,6 +17,7 @@ import pytest
 import advsvm as adv
 from advsvm import E
 from advsvm.reformulate.planner import RULES, plan
+from advsvm.spec.nodes import constant, difference
 from advsvm.spec.problem import pose
 
 ROUNDING = 1e-14  # of the closed forms below
@@ -110,6 +111,24 @@ BOX = Case(lambda z: cp.pos(z - 0.5), adv.MeanSquare(0.25) & adv.Box(-1, 1), 0, 
 CHORD = Case(lambda z: cp.pos(z - 0.5), adv.MeanNorm(5) & adv.Box(-1, 1), 0, 0.25)
 CUBE = Case(lambda z: cp.abs(z), spec(lambda z: [E(cp.abs(z) ** 3) <= 1 / 8]), 0, 1 / 2)
 LARGE_CUBE = replace(CUBE, adversary=spec(lambda z: [E(cp.abs(z) ** 3) <= 8]), truth=2)
+# Zuluaga, Peña and Du's bound, from the first three moments of an exponential.
+SKEWED = Case(
+    lambda z: cp.pos(z - 2),
+    spec(lambda z: [E(z) == 1, E(z**2) == 2, E(z**3) == 6, z >= 0]),
+    0,
+    (sqrt(2) - 1) / 2,
+)
+# The third moment is at most the fourth to the power 3/4, with equality at one point.
+THIRD = Case(lambda z: z**3, spec(lambda z: [E(z**4) <= 16]), 0, 8)
+# The mass is at ±1, where the hole ends.
+HOLE = Case(
+    lambda z: 3 - cp.abs(z),
+    spec(lambda z: [E(z) == 0, z**2 - 1 >= 0, cp.abs(z) <= 5]),
+    0,
+    2,
+)
+# A quadratic form on a ball is at most its largest eigenvalue, times the squared radius.
+PRODUCT = Case(lambda z: z[0] * z[1], spec(lambda z: [cp.sum_squares(z) <= 2]), [0, 0], 1)
 
 # ---- Faults ----
 
@@ -173,11 +192,25 @@ def misread_relation(change):
     return result("spec.tracing.read_constraint", lambda read: change(*read))
 
 
-def misread_node(op, **changes):
+def misread_node(kind, **changes):
     """The reader gets every operation of one kind wrong."""
     return result(
-        "spec.trees._operation", lambda node: replace(node, **changes) if node.op == op else node
+        "spec.trees._operation", lambda node: replace(node, **changes) if node.op == kind else node
     )
+
+
+def misread_loss(change):
+    def changed(loss):
+        A, b = change(loss.A, loss.b)
+        return replace(loss, A=A, b=b)
+
+    return result("spec.losses.loss_of_tree", changed)
+
+
+def misplaced_kinks(true, *args):
+    """The roots are only where the support is cut, and here the cuts miss them."""
+    kinks = true(*args)
+    return replace(kinks, args=(difference(kinks.args[0], constant(-0.4)),))
 
 
 CUBE_FOR_SQUARE = Fault(
@@ -252,12 +285,28 @@ IN_RULES = {
         "a tighter inferred box": (inferred_box(0.8), BOX),
         "a lost piece": (
             result(
-                RULE + "general.cut_into_cells",
+                "reformulate.relaxation.cut_into_cells",
                 lambda cells: replace(cells, piece=np.zeros_like(cells.piece)),
             ),
             VARIANCE.under("cone"),
         ),
     },
+}
+
+IN_LIFTS = {
+    "a smaller moment": (right_side("moments", 0.8), THIRD),
+    "a larger moment": (right_side("moments", 1.25), THIRD),
+    "narrower cells": (inferred_box(0.8), HOLE),
+    "misplaced roots": (Fault("reformulate.relaxation.kinks_at_roots", misplaced_kinks), HOLE),
+    "wrong monomials": (
+        Fault("reformulate.lift.Lift.polynomial", lambda true, lift, c: true(lift, c + 0.1)),
+        THIRD,
+    ),
+    "a smaller ball": (right_side("support", 0.8), PRODUCT),
+    "a lost multiplier of a face": (
+        result("reformulate.localisers.Block.square", lambda s: replace(s, matrix=0 * s.matrix)),
+        PRODUCT,
+    ),
 }
 
 IN_SCALING = {
@@ -284,19 +333,19 @@ IN_READER = {
         ),
         CANTELLI,
     ),
-    "a lost piece of the loss": (
-        result("spec.losses.expand", lambda found: (found[0][1:], found[1])),
-        CHORD,
-    ),
-    "a flatter loss": (
-        result("spec.losses.expand", lambda found: (found[0] * 0.8, found[1])),
-        CHORD,
-    ),
+    "a lost piece of the loss": (misread_loss(lambda A, b: (A[:, 1:], b[:, 1:])), CHORD),
+    "a flatter loss": (misread_loss(lambda A, b: (A * 0.8, b)), CHORD),
+    "an even power for an odd one": (misread_node("odd_power", op="power", data=2.0), SKEWED),
 }
 
 MUTANTS = {
     f"{place}: {name}": mutant
-    for place, mutants in {**IN_RULES, "scaling": IN_SCALING, "reader": IN_READER}.items()
+    for place, mutants in {
+        **IN_RULES,
+        "lift": IN_LIFTS,
+        "scaling": IN_SCALING,
+        "reader": IN_READER,
+    }.items()
     for name, mutant in mutants.items()
 }
 
@@ -364,3 +413,14 @@ def test_so_do_programs_with_a_decision(factor, monkeypatch):
     certificate = case.solve_programs()
     assert not certificate.ok
     assert_true(certificate, case.truth)
+
+
+def test_tangents_that_rise_above_the_loss_give_no_lower_bound(monkeypatch):
+    """The least ``E(z - q)²`` is the variance."""
+    q = cp.Variable()
+    case = Case(lambda z: cp.square(z - q), adv.MeanSquare(9), 5, 9)
+    assert case.solve_programs().ok
+    lowered = Fault("reformulate.tangents.constant", lambda true, value: true(0.8 * value))
+    lowered.plant(monkeypatch)
+    certificate = case.solve_programs()
+    assert certificate.lower == -np.inf and certificate.upper >= 9

@@ -27,7 +27,27 @@ CERTIFIED = {
         [0, 0],
         1,
     ),
-    "tighten": (lambda z: -z, spec(lambda z: [E(z) >= -1, E(cp.maximum(z, z - 1)) == 0]), 0, 0),
+    # The fourth moments say nothing, so this is Scarf's bound.
+    "drop_idle": (
+        lambda z: cp.pos(z[0] + z[1] - 1),
+        spec(lambda z: [E(z) == 0, E(z**2) == 1, E(z**4) >= 3, E(z[0] * z[1]) == 0]),
+        [0, 0, 0, 0],
+        scarf(-1, 2),
+    ),
+    # One escaping atom takes the variance, and another, much further out, restores the skewness.
+    "exchange": (
+        lambda z: cp.pos(z - 1) ** 2,
+        spec(lambda z: [E(z) == 0, E(z**2) == 1, E(z**3) == 0.5]),
+        0,
+        1,
+    ),
+    # Of three signs, two agree. The first moment matrix allows 3/2.
+    "raise_order": (
+        lambda z: -(z[0] * z[1] + z[1] * z[2] + z[0] * z[2]),
+        spec(lambda z: [z**2 == 1]),
+        [0, 0, 0],
+        1,
+    ),
     "take_care": (
         lambda z: cp.pos(z - 1e4),
         adv.MeanSquare(1) & adv.Box(-1e6, 1e6),

@@ -21,8 +21,6 @@ LOSS, X = adv.hinge([1, 2, 3], 1), np.array([1.0, 2, 3])
         (lambda z, x: cp.abs(z - np.ones((3, 1))) <= 1, "broadcast"),
         (lambda z, x: z <= np.array([1, np.nan, 1]), "NaN"),
         (lambda z, x: E(cp.abs(z - x)) / (x - 1) <= 1, "division by zero"),
-        (lambda z, x: E(cp.sum((z - x) ** 3)) <= 1, "not convex"),
-        (lambda z, x: E(cp.sum(z**3)) <= 100, "not convex"),
         (lambda z, x: E(cp.sum((z - x) ** 1.5)) <= 1, "silently"),
         (lambda z, x: True, "not a constraint"),
         (lambda z, x: None, "not a constraint"),
@@ -32,10 +30,9 @@ LOSS, X = adv.hinge([1, 2, 3], 1), np.array([1.0, 2, 3])
         (lambda z, x: E(z) <= z, "inside and outside"),
         (lambda z, x: E(cp.norm(z - x)) >= 1, "not convex"),
         (lambda z, x: E(cp.sqrt(z)) <= 9, "not convex"),
-        (lambda z, x: cp.square(z) >= 1, "not convex"),
-        (lambda z, x: cp.norm(z - x) == 1, "not convex"),
-        (lambda z, x: E(z**2) - E(z) ** 2 <= 1, "about the known mean"),
-        (lambda z, x: E(z**2) - E(z) ** 2 == 1, "about the known mean"),
+        (lambda z, x: cp.exp(z) >= 1, "nor a piecewise polynomial"),
+        (lambda z, x: adv.P(E(z) >= 1) <= 0.5, "conditions on one point"),
+        (lambda z, x: adv.either([z >= 1], [True]), "needs comparisons"),
         (lambda z, x: E(cp.norm(z - x)) <= -1, "cannot be negative"),
         (lambda z, x: E(cp.norm(z - x)) <= cp.Variable(), "variable or parameter"),
         (lambda z, x: E(z, pooled=True) <= x, "one bound for all rows"),
@@ -49,8 +46,13 @@ def test_a_bad_constraint(constraint, cause):
 
 
 def test_an_error_quotes_the_constraint():
-    with pytest.raises(ValueError, match=r"^1.0 <= E\(abs\(xbar - x\)\): "):
-        adv.worst_case(LOSS, Adversary(lambda z, x: [E(cp.abs(z - x)) >= 1]), X)
+    with pytest.raises(ValueError, match=r"^1.0 <= E\(exp\(xbar - x\)\): "):
+        adv.worst_case(LOSS, Adversary(lambda z, x: [E(cp.exp(z - x)) >= 1]), X)
+
+
+def test_a_variance_about_a_mean_that_is_not_known():
+    with pytest.raises(adv.SpecError, match="about the known mean"):
+        adv.worst_case(LOSS, Adversary(lambda z, x: [E(z**2) - E(z) ** 2 <= 1]), X)
 
 
 @pytest.mark.parametrize("domain", [lambda z, x: z >= x, lambda z, x: x - z <= 0])
@@ -76,10 +78,9 @@ def test_an_expectation_outside_a_spec():
         ({"x": ["a", "b", "c"]}, "real numbers"),
         ({"loss": adv.hinge(X, [1, -1]), "x": np.ones((3, 3))}, "one per row"),
         ({"loss": adv.hinge(cp.Variable(3), 1)}, "no value"),
-        ({"loss": lambda z: cp.sum_squares(z)}, "maximum of affine"),
+        ({"loss": lambda z: cp.log_sum_exp(z)}, "no piecewise polynomial"),
         ({"loss": lambda z: z[0] + cp.square(cp.Variable())}, "beside sup_expectation"),
         ({"loss": lambda z: z}, "scalar"),
-        ({"loss": lambda z: cp.sum(cp.abs(np.vander(np.arange(13), 3) @ z)), "x": X}, "4096"),
         ({"adversary": lambda z, x: []}, "Adversary"),
         ({"adversary": adv.MeanNorm("auto")}, "estimator"),
         ({"adversary": Adversary(lambda z, x, row_data: [z <= row_data])}, "row_data"),
