@@ -10,10 +10,12 @@ nav:
   - index.md
   - Start:
       - tutorial.md
+      - gallery.md
       - recipes.md
       - rsome.md
   - Worst cases:
       - adversaries.md
+      - sums.md
       - certificates.md
       - signs.md
       - limits.md
@@ -27,7 +29,7 @@ nav:
   - Benchmarks:
       - benchmarks/training.md
       - benchmarks/estimators.md
-      - benchmarks/portfolios.md
+      - benchmarks/models.md
       - benchmarks/classical.md
       - benchmarks/dask.md
   - Inside:

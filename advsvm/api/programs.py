@@ -264,7 +264,7 @@ class Programs(Report):
         return self._judged(lower, upper, residual, solution.tol), max(1, abs(upper))
 
     def _judged(self, lower: float, upper: float, residual: float, tol: float) -> Certificate:
-        """A lower bound that passes the upper one by more than ``tol`` owes that to its residual."""
+        """A lower bound above the upper one by more than ``tol`` owes that to its residual."""
         lower = min(lower, upper) if lower - upper <= tol * max(1, abs(upper)) else -np.inf
         return judge(lower, upper, residual, tol=tol, hint=self._why_apart())
 

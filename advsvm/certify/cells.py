@@ -172,7 +172,8 @@ class _Cutter:
         entries = [Entry(f, place) for f in functions if not f.affine for place in range(f.size)]
         facts = [_Fact(c, place) for c in problem.support for place in range(c.slack.size)]
         for region in problem.loss.regions:
-            facts += [_Fact(region.constraint, k) for k in np.flatnonzero(region.binds[piece])]
+            places = np.flatnonzero(region.binds[piece]).tolist()
+            facts += [_Fact(region.constraint, place) for place in places]
         facts.sort(key=lambda fact: fact.constraint.slack.affine)
         return [inner for entry in entries for inner in self._cut_within(entry)] + facts
 
@@ -221,7 +222,7 @@ class _Cutter:
         event = event_of(node)
         inside = [_Fact(c, k) for c in event.inside for k in range(c.slack.size)]
         outside = [_Fact(c, k, True) for c in event.outside for k in range(c.slack.size)]
-        alternatives = [np.flatnonzero(marks) for marks in node.data]
+        alternatives = [np.flatnonzero(marks).tolist() for marks in node.data]
         for places in alternatives:
             yield [inside[k] for k in places]
         # Outside the domain of a function, neither an inequality nor its reverse holds.

@@ -45,12 +45,9 @@ class Faces:
     def _face(self, face: Face) -> Expanded:
         if face.constraint is None:
             edge = (self.low if face.sign > 0 else self.high)[..., face.place, None]
-            coefficients = np.zeros((*edge.shape, face.place + 2))
-            coefficients[..., 0], coefficients[..., -1] = (
-                np.nan_to_num(-edge, posinf=0, neginf=0),
-                1,
-            )
-            return Expanded(Interval(np.sign(face.sign) * coefficients), np.isinf(edge))
+            beyond = np.zeros((*edge.shape, face.place + 2))
+            beyond[..., 0], beyond[..., -1] = np.nan_to_num(-edge, posinf=0, neginf=0), 1
+            return Expanded(Interval(np.sign(face.sign) * beyond), np.isinf(edge))
         binds = not face.constraint.semidefinite and self._binds.get(face.constraint, False)
         binds = np.broadcast_to(binds, (self.low.shape[1], face.constraint.slack.size))
         coefficients, unknown = self.expansion(face.constraint.slack)

@@ -72,7 +72,7 @@ def _bound(
     """The two fields of `Upper`. ``kind`` gives each row's place in ``dual``."""
     at_centre = problem.enclose(dual.centre[:, None])
     at_origin = problem.enclose(dual.lifted.origin) if dual.lifted else at_centre
-    expansion = dual.lifted and Expansion(dual.lifted.monomials, cells, at_origin)
+    expansion = Expansion(dual.lifted.monomials, cells, at_origin) if dual.lifted else None
     # The features, and the regions of a probability, belong to the loss.
     weights = _feature_weights(problem, cells) | _condition_weights(cells.regions, dual)
     own = majorise(weights, dual, cells, at_origin, expansion)

@@ -70,12 +70,12 @@ def audit_blocks(
 
     if ball is None or ball.sigma == 0:  # the blocks share nothing
         found = examine([adversary] * len(blocks))
-        upper = weighted_mean(shares, [f.bounds.upper for f in found]).high
+        upper = float(weighted_mean(shares, [f.bounds.upper for f in found]).high)
     else:
         found, price = share_budget(examine, ball, shares, tol)
         prove = partial(_prove, make_loss, options, price)
         upper = bound_any_split(lambda balls: workers.collect(prove, balls, blocks), ball, shares)
-    lower = weighted_mean(shares, [f.bounds.lower for f in found]).low
+    lower = float(weighted_mean(shares, [f.bounds.lower for f in found]).low)
     scale = shares @ [f.scale for f in found]
     faults = [(start, f.bounds.reason) for start, f in zip(starts, found) if not f.bounds.ok]
     hint = "In the chunk that starts at row {}: {}".format(*faults[0]) if faults else None
@@ -142,7 +142,7 @@ def _prove(
         with np.errstate(all="ignore"):
             duals = complete(problem, prices, checked(**options))
             bounds = [problem.mean(upper_bound(problem, dual).value).high for dual in duals]
-        return float(np.fmin.reduce([np.inf, *bounds])), price
+        return float(np.fmin.reduce(bounds, initial=np.inf)), price
 
 
 def _dense(block: Block) -> np.ndarray:

@@ -47,7 +47,7 @@ def _relaxed_by_localising(space: Lowering, localisers: Localisers) -> list[str]
     else:
         most, flat = _most_conditions(localisers), all(c.slack.affine for c in conditions)
         plane = len(monomials.lifted) == 2 and monomials.degree == 4 and most == 0
-        exact = plane or (monomials.degree == 2 and most <= 1 + flat)
+        exact = bool(plane or (monomials.degree == 2 and most <= 1 + flat))
     single_points = not space.layout.step[..., monomials.is_lifted].any()
     return [] if exact or single_points else [HIGHER_MOMENTS]
 

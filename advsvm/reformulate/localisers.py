@@ -93,10 +93,9 @@ class Localisers:
 
         with np.errstate(divide="ignore"):
             least = weights(np.where(bounded, monomials.degree, degree))
-            mixed = (used & (monomials.degrees > 1) & (least > 1 + _ROUNDING)).any(axis=2)
-            return np.where(
-                mixed[..., None], weights(monomials.degree * monomials.is_lifted), least
-            )
+            mixed = used & (monomials.degrees > 1) & (least > 1 + _ROUNDING)
+            even = weights(monomials.degree * monomials.is_lifted)
+            return np.where(mixed.any(axis=2, keepdims=True), even, least)
 
     def _curved_or_oblique_faces(self) -> list[tuple[Face, Array]]:
         """The entries of conditions that are no edge of a box, each with its monomials."""

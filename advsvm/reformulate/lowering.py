@@ -119,7 +119,7 @@ class Lowering(Space):
         for condition in self._to_impose(cells):
             self._impose(condition.constraint, condition.binds)
         self.level, self.binds = Level.ATOM, np.ones((cells.count, 1), bool)
-        self.features = problem.loss.features and self._features(problem.loss.features)
+        self.features = self._features(problem.loss.features) if problem.loss.features else None
         self.localisers: Localisers | None = None
         if self._expansion:
             faces = Faces(self._expansion, cells, room, scaling.centre, layout.centre)

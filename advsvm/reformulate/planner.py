@@ -70,7 +70,8 @@ def plan(problem: Problem, form: str, shown: bool = False, after: Rule | None = 
     check_form(form)
     if shown and form == "direct":
         raise SpecError('form="direct" has no program to show. Use form="reduced" or "auto".')
-    found, needs = terms(problem), []
+    found = terms(problem)
+    needs: list[str] = []
     for kind in _rules_for(form, shown, after):
         if kind.takes_sums != isinstance(problem.loss, Sum):
             continue

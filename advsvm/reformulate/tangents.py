@@ -77,9 +77,8 @@ class _LongerPoint:
         self.limits: list[Constraint] = []
 
     def constraint(self, c: Constraint) -> Constraint:
-        return Constraint(
-            c.relation, *(rewritten(s, self.rewrite) for s in (c.left, c.right)), c.written
-        )
+        left, right = (rewritten(side, self.rewrite) for side in (c.left, c.right))
+        return Constraint(c.relation, left, right, c.written)
 
     def rewrite(self, node: Node) -> Node:
         if not _has_tangents(node):
@@ -107,7 +106,7 @@ class _LongerPoint:
         return difference(rising, Node("multiply", (), (constant(p - 1), _power(s, p))))
 
     def _unit(self, node: Node, entry: int) -> float:
-        """A guess at the size of ``s``: that of ``u`` when the decisions are 0, or failing that 1."""
+        """A guess at the size of ``s``: that of ``u`` with the decisions at 0, or else at 1."""
         at_x = self.problem.on(self.problem.X[:, None])
         for decision in (0.0, 1.0):
             with np.errstate(all="ignore"):

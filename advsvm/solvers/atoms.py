@@ -176,4 +176,4 @@ def _just_outside(problem: Problem, scaling: Scaling, atoms: Atoms) -> Array:
         plainly, roughly = problem.on(atoms.points), problem.enclose(Interval(atoms.points, blur))
         for event in (node for node in tree.walk("indicator") if node.op == "indicator"):
             outside |= plainly(event) < roughly(event).high
-    return (outside & (atoms.weights > 0)).any(axis=1)
+    return np.any(outside & (atoms.weights > 0), axis=1)

@@ -51,7 +51,7 @@ MARGIN = 1e-6
 """Of ``tol``. Each point earns this much of its largest moment, so that the Lagrangian falls."""
 
 FINE = 1e4
-"""In units of the loss, for a point in the middle of an empty cell. Its rounding is still slight."""
+"""In units of the loss, for a point amid an empty cell. Its rounding is still slight."""
 
 
 def suits(problem: Problem) -> bool:

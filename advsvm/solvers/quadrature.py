@@ -92,7 +92,8 @@ class Quadrature:
     def _as_atoms(self, found: list[tuple[tuple[int, int], Array, Array]]) -> Atoms:
         n, B, d = self.means.shape
         m = max([1, *(len(weights) for *_, weights in found)])
-        points, weights = np.repeat(self.means[:, :, None], m, axis=2), np.zeros((n, B, m))
+        points = np.repeat(self.means[:, :, None], m, axis=2)
+        weights: Array = np.zeros((n, B, m))
         for line, own, masses in found:
             points[line][: len(own)], weights[line][: len(own)] = own, masses
         assert self.moments.cells
@@ -172,7 +173,7 @@ def _fitted(points: Array, table: Array, moments: Array, noise: float) -> Margin
 
 
 def _coupled(mean: Array, families: Array, marginals: list[Marginal]) -> Marginal:
-    """One measure with those marginals. The lightest atoms come first, so sums keep their digits."""
+    """One measure with those marginals. Light atoms come first, so sums keep their digits."""
     orders = [np.argsort(weights) for _, weights in marginals]
     ends = [np.cumsum(weights[order]) for (_, weights), order in zip(marginals, orders)]
     total = max(end[-1] if len(end) else 0.0 for end in ends)

@@ -76,12 +76,13 @@ def as_comparison(constraint: cp.Constraint) -> cp.Constraint:
 def _checked(given: Sequence[object], name: str) -> list[cp.Constraint]:
     """The conditions, which may come in lists."""
     flat = [c for part in given for c in (part if isinstance(part, list | tuple) else [part])]
-    if not flat or not all(isinstance(c, cp.Constraint) for c in flat):
+    conditions: list[cp.Constraint] = [c for c in flat if isinstance(c, cp.Constraint)]
+    if not flat or len(conditions) < len(flat):
         raise SpecError(f"{name}() needs comparisons that involve xbar, such as xbar >= 2.")
-    for c in flat:
+    for c in conditions:
         if any(map(expectations, c.args)):
             raise SpecError(
                 f"{quote(c)}: {name}() takes conditions on one point, without E or P. For a choice "
                 "between moments, find the worst case under each and take the larger."
             )
-    return flat
+    return conditions

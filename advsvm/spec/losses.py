@@ -165,7 +165,7 @@ class _Probability:
 
 
 def probability(*regions: Callable) -> _Probability:
-    """The loss that is 1 on the union of closed convex regions, and 0 elsewhere.
+    """The loss that is 1 on the union of closed regions, and 0 elsewhere.
 
     Parameters
     ----------

@@ -141,8 +141,8 @@ def _fault(c: Constraint) -> str | None:
     if "given" in c.slack.uses:
         return (
             "it holds a CVXPY variable or parameter of yours. An adversary or a region depends "
-            "only on xbar, x, row_data and numbers. Pass parameters by value; decisions belong in "
-            "the coefficients of a loss that is a maximum of affine pieces."
+            "only on xbar, x, row_data and numbers. Pass parameters by value. Decisions belong in "
+            "the loss, or in the region of chance(...)."
         )
     if not c.slack.random:
         return "it does not involve xbar, so the adversary has no say in it. Remove it."

@@ -1,4 +1,4 @@
-"""Piecewise polynomials, events, unions and best cases, against published values and closed forms."""
+"""Piecewise polynomials, events, unions and best cases, against published and exact values."""
 
 import math
 import pickle
@@ -51,7 +51,7 @@ two_intervals = spec(lambda z: [adv.either([z >= -3, z <= -1], [z >= 2, z <= 5])
 hollow = spec(lambda z: [E(z) == 0, E(z**2) <= 1, P(cp.abs(z) <= 0.8) <= 0.3])
 integers = spec(lambda z: [cp.FiniteSet(z, np.arange(31))])
 
-# A loss, an adversary, x, the value to the digits that its source gives, and whether it is attained.
+# A loss, an adversary, x, the value to the digits of its source, and whether it is attained.
 WORST = {
     "He, Zhang and Zhang": (tail(0), kurtosis, 0, 0.8452995, True),
     "Bertsimas and Popescu, far": (tail(4), exponential, 0, 1 / 12, True),
@@ -96,6 +96,18 @@ WORST = {
         spec(lambda z: [z >= 0, cp.sum(z) == 1, E(z) == 0.5, E(cp.sum_squares(z - 0.5)) == 0.08]),
         [0.5, 0.5],
         0.1,
+        True,
+    ),
+    # By Jensen's inequality, a concave loss is largest at the mean.
+    "a concave square": (lambda z: -cp.square(z - 0.25), adv.MeanSquare(1), 1, -0.5625, True),
+    "a concave exponential": (lambda z: -cp.exp(z), adv.MeanSquare(1), 1, -math.e, True),
+    # The least size is where the hole ends.
+    "a hole by its square": (lambda z: -cp.abs(z), spec(lambda z: [z**2 >= 2]), 0, -(2**0.5), True),
+    "an edge on the lattice": (
+        lambda z: z,
+        integers & spec(lambda z: [P(z / 8 - 0.125 >= 1.75) <= 0.25, P(z / 8 >= 2) <= 0]),
+        0,
+        14.25,
         True,
     ),
     # On the two axes, z[0] + z[1] has mean zero and variance 4.

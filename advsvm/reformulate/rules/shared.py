@@ -23,7 +23,6 @@ from advsvm.spec.interval import Array, Interval
 from advsvm.spec.pieces import Loss
 from advsvm.spec.problem import Problem
 from advsvm.spec.structure import homogeneous, term
-from advsvm.spec.tracing import Constraint
 
 _REWRITE = "share the multipliers among the rows"
 
@@ -122,7 +121,7 @@ class _SharedProgram(Program):
         return [_REWRITE, *self.unit.rewrites]
 
     @property
-    def relaxed(self) -> list[Constraint]:
+    def relaxed(self) -> list[str]:
         return self.unit.relaxed
 
     def cost_map(self) -> tuple[sp.csr_array, Array]:
