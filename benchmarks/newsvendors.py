@@ -13,7 +13,7 @@ import advsvm as adv
 from advsvm import E
 from benchmarks.harness import machine, markdown, measure
 
-SAMPLES = 10
+SIZES = [(20, 10), (200, 10), (20, 50)]  # items and samples
 BOXED, EUCLIDEAN, TYPE_2, MOMENTS = MODELS = (
     "type 1, 1-norm, in a box",
     "type 1, Euclidean",
@@ -32,10 +32,11 @@ class Shop:
     samples: np.ndarray
 
     @classmethod
-    def of(cls, items):
-        i, j = np.arange(1, items + 1), np.arange(1, SAMPLES + 1)[:, None]
+    def of(cls, items, count):
+        """The demands are normal, and are cut off two deviations from their means."""
+        i, draws = np.arange(1, items + 1), np.random.default_rng(0).normal(size=(items, count))
         mean, deviation = 20.0 + i, 2.0 + i % 7
-        samples = mean + deviation * ((i * j + i // 11) % 11 - 5) / 3
+        samples = mean + deviation * np.clip(draws.T, -2, 2)
         return cls(mean, deviation, 1.0 + i % 3, 4.0 + i % 5, samples)
 
     @property
@@ -73,8 +74,8 @@ def ours(shop, model):
 def by_hand(shop, model):
     """Scarf's formula, or the dual of the ball with each maximum over the demand worked out."""
     q, price = cp.Variable(len(shop.mean)), cp.Variable(nonneg=True)
-    h, b = (np.tile(costs, (SAMPLES, 1)) for costs in (shop.holding, shop.backlog))
-    surplus = np.ones((SAMPLES, 1)) @ q[None] - shop.samples
+    h, b = (np.tile(costs, (len(shop.samples), 1)) for costs in (shop.holding, shop.backlog))
+    surplus = np.ones((len(shop.samples), 1)) @ q[None] - shop.samples
     over, under = cp.multiply(h, surplus), cp.multiply(b, -surplus)
     if model == MOMENTS:
         short = shop.mean - q
@@ -90,7 +91,7 @@ def by_hand(shop, model):
             over, under = over + h**2 / 4 * inverse, under + b**2 / 4 * inverse
         else:
             rent = RADIUS * np.linalg.norm(np.maximum(h[0], b[0]))
-        risk = rent + cp.sum(cp.maximum(over, under)) / SAMPLES
+        risk = rent + cp.sum(cp.maximum(over, under)) / len(shop.samples)
     return cp.Problem(cp.Minimize(risk), [cp.sum(q) <= shop.stock]).solve(solver=cp.CLARABEL)
 
 
@@ -141,38 +142,42 @@ def rsome_split(shop, model):
     return rsome(shop, model, split=True)
 
 
-def job(method, model, items):
-    method(Shop.of(6), model)  # imports and caches are not timed
-    shop = Shop.of(items)
+def job(method, model, size):
+    method(Shop.of(6, 2), model)  # imports and caches are not timed
+    shop = Shop.of(*size)
     return lambda: method(shop, model), lambda value: {"value": float(value)}
 
 
-def cell(result, truth):
-    """The time, and the value's excess over the optimum if it has any."""
+def cell(result, truth, own):
+    """Seconds, their ratio to our ``own``, and the value's excess over the optimum if any."""
+    if result is None:
+        return "–"
     if "stopped" in result:
-        used = f"> {result['seconds']:.0f}, " if "seconds" in result else ""
-        return used + result["stopped"]
+        return f"over {result['seconds']:.0f}" if "seconds" in result else result["stopped"]
     excess = result["value"] / truth - 1
-    return f"{result['seconds']:.3g}" + (f" ({excess:+.1%})" if abs(excess) > 1e-5 else "")
+    text = f"{result['seconds']:.3g}"
+    text += f" ({result['seconds'] / own['seconds']:.2g}×)" if own else ""
+    return text + (f", {excess:.0%} too high" if abs(excess) > 1e-5 else "")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--items", type=int, nargs="+", default=[20, 200])
     parser.add_argument("--seconds", type=float, default=30, help="the limit on each run")
     options = parser.parse_args()
     table = []
     for model in MODELS:
-        for items in options.items:
-            methods = [by_hand, ours, rsome] + [rsome_split] * (model != EUCLIDEAN)
-            hand, *others = (
-                measure(job, m, model, items, seconds=options.seconds) for m in methods
+        for items, count in SIZES[: 2 if model == MOMENTS else None]:
+            hand, own, plain, split = (
+                measure(job, method, model, (items, count), seconds=options.seconds)
+                if method is not rsome_split or model in (BOXED, TYPE_2)
+                else None
+                for method in (by_hand, ours, rsome, rsome_split)
             )
-            cells = [cell(result, hand["value"]) for result in (*others, hand)]
-            cells[2:2] = ["–"] * (model == EUCLIDEAN)
-            table.append([model, items, f"{hand['value']:.7g}", *cells])
-    header = ["adversary", "items", "optimum", "advsvm, s", "RSOME, s", "RSOME split by hand, s"]
-    print(markdown([*header, "CVXPY reduced by hand, s"], table))
+            cells = [cell(result, hand["value"], own) for result in (plain, split, hand)]
+            samples = "–" if model == MOMENTS else count
+            table.append([model, items, samples, cell(own, hand["value"], None), *cells])
+    header = ["adversary", "items", "samples", "advsvm", "RSOME", "RSOME split by hand"]
+    print(markdown([*header, "CVXPY reduced by hand"], table))
     print("\n" + machine("cvxpy", "clarabel", "rsome", "ecos"))
 
 

@@ -43,7 +43,7 @@ def _relaxed_by_localising(space: Lowering, localisers: Localisers) -> list[str]
     if monomials.separate:
         intervals = cells.cut.extra is not None or not curved_conditions(cells)
         tied = tied_coordinates(cells, space.at, space.d)
-        exact = intervals and not monomials.is_lifted[tied].any()
+        exact = intervals and not bool(monomials.is_lifted[tied].any())
     else:
         most, flat = _most_conditions(localisers), all(c.slack.affine for c in conditions)
         plane = len(monomials.lifted) == 2 and monomials.degree == 4 and most == 0
@@ -75,9 +75,9 @@ def _relaxed_constraints(space: Lowering, cells: Cells, room: Room) -> list[Cons
     doubtful = [c for c in problem.moments if not _keeps_under_jensen(space, c)]
     if not doubtful or any(not c.linear and c.relation == "==" for c in doubtful):
         return doubtful
-    whole_space = np.isinf(room.low).any(axis=1).all() and np.isinf(room.high).any(axis=1).all()
+    whole_space = all(np.isinf(edge).any(axis=1).all() for edge in (room.low, room.high))
     free = not (problem.support or space.relaxation.needed or space.features is not None)
-    free = free and whole_space and space.scaling.step.all()
+    free = free and whole_space and bool(space.scaling.step.all())
     curved = [c for c in problem.moments if c.curved]
     if free and len(curved) == 1 and _met_by_spreading(space, curved[0]):
         return []
