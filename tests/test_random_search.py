@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from random_search import oracle
+from random_search import oracle, polynomials
 from random_search.draws import KINDS
 from random_search.judge import outcome, violation
 from random_search.moments import Moment
@@ -84,3 +84,21 @@ def test_a_planted_error_is_seen(monkeypatch, field, change, fault):
     assert not outcome(0)["wrong"]
     monkeypatch.setattr(adv, "worst_case", planted)
     assert fault in " ".join(outcome(0)["faults"])
+
+
+@pytest.mark.parametrize("seed", [1, 2, 4, 7, 9, 11, 26, 31, 32, 85, 117, 322])
+def test_random_polynomials_certify_and_agree_with_the_grid(seed):
+    found = polynomials.outcome(seed, polynomials.draw_units(seed) if seed % 2 else None)
+    assert found["ok"] and not found["faults"]
+
+
+def test_the_judge_of_polynomials_sees_a_planted_error(monkeypatch):
+    honest = adv.worst_case
+
+    def planted(*arguments):
+        result = honest(*arguments)
+        low = replace(result.certificate, lower=-np.inf, upper=result.value - 1e-4, ok=False)
+        return replace(result, certificate=low)
+
+    monkeypatch.setattr(adv, "worst_case", planted)
+    assert "the grid earns" in polynomials.outcome(6)["faults"][0]

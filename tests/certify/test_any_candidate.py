@@ -149,9 +149,34 @@ def markov(n):
     return adv.probability(lambda z: [z >= edge]), adversary, n.r, Exact(F(n.r) / F(edge))
 
 
+def third_moment(n):
+    r = 2.0 ** round(np.log2(n.r))
+    adversary = adv.Adversary(lambda z, x: [E(z**4) <= r**4])
+    return lambda z: n.w[0] * z**3, adversary, 0, Exact(abs(F(n.w[0])) * F(r) ** 3)
+
+
+def ring(n):
+    adversary = adv.Adversary(lambda z, x: [n.r**2 - z**2 >= 0, z**2 - n.r**2 / 4 >= 0])
+    return lambda z: n.w[0] * z, adversary, 0, Exact(F(0), F(n.w[0]) ** 2 * F(n.r**2))
+
+
+def product_in_a_ball(n):
+    value = Exact(abs(F(n.w[0])) * F(n.r) ** 2 / 2)
+    half = adv.Ball(n.r) & adv.Adversary(lambda z, x: [z[0] >= 0])
+    return lambda z: n.w[0] * (z[0] * z[1]), half, [0, 0], value
+
+
+def product_under_fourth_moments(n):
+    """``E|uv| <= sqrt(E(u⁴ + v⁴) / 2)``, by Cauchy and Schwarz."""
+    adversary = adv.Adversary(lambda z, x: [E(cp.sum(z**4)) <= n.r**4])
+    value = Exact(F(0), F(n.w[0]) ** 2 * F(n.r**4) / 2)
+    return lambda z: n.w[0] * (z[0] * z[1]), adversary, [0, 0], value
+
+
 KINDS = [
     variance, variance_in_a_huge_box, variance_as_an_equation, covariance, mean_length,
     mean_taxicab_length, transport, ball, box, fourth_moment, chord, cantelli, markov,
+    third_moment, ring, product_in_a_ball, product_under_fourth_moments,
 ]  # fmt: skip
 
 
@@ -180,6 +205,12 @@ def spoiled(candidate, problem, rng):
     def each(arrays):
         return {key: noisy(array) for key, array in arrays.items() if rng.random() > 0.03}
 
+    def lifted(found):
+        squares = [replace(square, matrix=noisy(square.matrix)) for square in found.squares]
+        gram = replace(found.gram, matrix=noisy(found.gram.matrix))
+        origin = noisy(found.origin) if rng.random() < 0.2 else found.origin
+        return replace(found, squares=squares, gram=gram, origin=origin, step=noisy(found.step))
+
     atoms, dual, X = candidate.atoms, candidate.dual, problem.X[:, None]
     with np.errstate(all="ignore"):
         weights = noisy(atoms.weights)
@@ -192,6 +223,7 @@ def spoiled(candidate, problem, rng):
             slopes=each(dual.slopes),
             secants=noisy(dual.secants),
             ridge=noisy(dual.ridge),
+            lifted=dual.lifted and lifted(dual.lifted),
         )
     return Candidate(atoms, dual)
 
