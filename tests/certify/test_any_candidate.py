@@ -161,9 +161,9 @@ def ring(n):
 
 
 def product_in_a_ball(n):
-    value = Exact(abs(F(n.w[0])) * F(n.r) ** 2 / 2)
-    half = adv.Ball(n.r) & adv.Adversary(lambda z, x: [z[0] >= 0])
-    return lambda z: n.w[0] * (z[0] * z[1]), half, [0, 0], value
+    weight = abs(n.w[0])
+    half = adv.Ball(n.r) & adv.Adversary(lambda z, x: [z[0] + z[1] >= 0])
+    return lambda z: weight * (z[0] * z[1]), half, [0, 0], Exact(F(weight) * F(n.r) ** 2 / 2)
 
 
 def product_under_fourth_moments(n):
