@@ -8,14 +8,14 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from advsvm.certify.budget import NEGLIGIBLE_ATOM, PROGRAM_ACCURACY
-from advsvm.certify.certificate import Certificate, judge, warn_unless_ok
+from advsvm.api.risk import warn_of_settings
+from advsvm.certify.budget import NEGLIGIBLE_ATOM, PROGRAM_ACCURACY, ROW_GAP
+from advsvm.certify.certificate import Certificate, cause, judge, warn_unless_ok
 from advsvm.certify.checker import scale_of
 from advsvm.certify.reading import stays_below
 from advsvm.display import Report
 from advsvm.errors import SolveError, TooLarge
 from advsvm.reformulate.planner import compile_problem
-from advsvm.reformulate.scaling import power_of_two
 from advsvm.reformulate.sums import SumProgram
 from advsvm.solvers.backend import solve
 from advsvm.solvers.diagnosis import refuse_empty, unbounded_rows
@@ -78,15 +78,14 @@ class Programs(Report):
     """
 
     def __init__(self, problem: Problem, form: str) -> None:
+        warn_of_settings(problem)
         self._written, self._compiled = problem, compile_problem(problem, form)
         self._problem = self._compiled.whole
         program, loss = self._compiled.program, self._compiled.problem.loss
         self._rows = self._compiled.problem.n
         self._set = program.set.unstacked() if self._rows == 1 else program.set
-        self._M, self._offset = program.cost_map()
-        self._cost, self._unit = self._M @ loss.coefficients() + self._offset, 1.0
-        if not loss.symbolic and self._cost.any():
-            self._unit = float(power_of_two(np.median(np.abs(self._cost[self._cost != 0]))))
+        self._M, self._offset = self._compiled.cost_map
+        self._cost, self._unit = self._M @ loss.coefficients() + self._offset, self._compiled.unit
         self._variables = [] if loss.theta is None else loss.theta.variables()
         self._z = cp.Variable(program.set.G.shape[1], name="atoms")
         self._built: dict[bytes, _Primal] = {}
@@ -147,7 +146,8 @@ class Programs(Report):
     def _solve(self, options: Options) -> Certificate:
         solver, tol = options.solver, options.tol
         # A solver's errors add up over the rows, and its tolerances are absolute below one.
-        accuracy = max(options.accuracy(PROGRAM_ACCURACY) / self._rows, FINEST) * min(self._unit, 1)
+        accuracy = max(options.accuracy(PROGRAM_ACCURACY) / self._rows, FINEST)
+        accuracy *= min(self._compiled.size, 1)
         before = [variable.value for variable in self._variables]
         if not self._variables:
             self._problem.loss.numeric()
@@ -159,7 +159,8 @@ class Programs(Report):
             if self._variables and status not in _FOUND:
                 raise SolveError(
                     f"The solver's status is {status}: the loss may have no finite minimum over "
-                    "your variables. To constrain them, use sup_expectation in your own problem."
+                    "your variables. To constrain them, use sup_expectation in your own problem. "
+                    "If its values are far from 1, measure it in other units."
                 )
             certificate = self._certify(options)
             if self._variables and np.isinf(certificate.upper):
@@ -189,10 +190,11 @@ class Programs(Report):
             found, scale = self._check_tangents(options)
         else:
             found, scale = self._check_solutions(options)
+        if self._variables and not np.isfinite(found.upper):  # its lower bound is for one decision
+            return judge(-np.inf, np.inf, 0.0, tol=tol, hint=cause(found))
         values = [np.inf if p.value is None else p.value for p in (self.primal, self.dual)]
-        if found.ok and max(abs(value - found.upper) for value in values) > tol * max(
-            scale, self._unit
-        ):
+        allowed = tol * (scale if self._variables else max(scale, self._compiled.size))
+        if found.ok and max(abs(value - found.upper) for value in values) > allowed:
             both = f"{values[0]:.9g} and {values[1]:.9g}"
             reason = f"The bounds meet, but the programs' values, {both}, are off."
             return replace(found, ok=False, reason=reason)
@@ -204,7 +206,7 @@ class Programs(Report):
         result = evaluate(problem.with_loss(problem.loss.numeric()), replace(options, form="auto"))
         if not (self._variables and np.isfinite(result.value)):
             return result.certificate, result._scale
-        scale, lower, residual = max(1, abs(result.value)), -np.inf, 0.0
+        scale, lower, residual = self._scale(result.value), -np.inf, 0.0
         if below := problem_below(problem, program, self._z.value):
             smaller, factor = below
             own_tol = tol * scale / max(factor, scale) / 2
@@ -260,13 +262,22 @@ class Programs(Report):
         primal = self._primal()
         assert primal.decisions
         prices = np.zeros(0) if primal.prices is None else primal.prices.value / self._rows
-        lower, residual = solution.bound_all_decisions(primal.decisions, prices, above, upper)
-        return self._judged(lower, upper, residual, solution.tol), max(1, abs(upper))
+        goal = upper - ROW_GAP * solution.tol * self._scale(upper)
+        lower, residual = solution.bound_all_decisions(primal.decisions, prices, above, goal)
+        return self._judged(lower, upper, residual, solution.tol), self._scale(upper)
+
+    def _scale(self, upper: float) -> float:
+        """With decisions, what the gap is relative to. The best may bring the loss down to zero.
+
+        So it is at least a hinge's margin of 1, or the loss's own size if that is smaller.
+        """
+        return max(min(self._compiled.size, 1.0), abs(upper))
 
     def _judged(self, lower: float, upper: float, residual: float, tol: float) -> Certificate:
         """A lower bound above the upper one by more than ``tol`` owes that to its residual."""
-        lower = min(lower, upper) if lower - upper <= tol * max(1, abs(upper)) else -np.inf
-        return judge(lower, upper, residual, tol=tol, hint=self._why_apart())
+        scale = self._scale(upper)
+        lower = min(lower, upper) if lower - upper <= tol * scale else -np.inf
+        return judge(lower, upper, residual, tol=tol, scale=scale, hint=self._why_apart())
 
     def _why_apart(self) -> str:
         if relaxed := self._compiled.program.relaxed:

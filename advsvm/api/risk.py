@@ -18,6 +18,7 @@ from advsvm.solvers.options import checked
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.atoms import Risk
 from advsvm.spec.problem import Problem, pose
+from advsvm.spec.trees import settings
 
 _OPTIONS = checked("auto", None, tol=1e-6)
 _MOST_UNSTACKED = 256  # matrices that get a constraint each, which spares the user a warning
@@ -53,14 +54,26 @@ class DualProgram:
         return np.abs(miss).max() <= _OPTIONS.tol * size
 
 
+def warn_of_settings(problem: Problem) -> None:
+    """A program outlives the call that builds it, and follows only the loss's other parameters."""
+    nodes = (node for tree in problem.trees for node in tree.walk() if node.source is not None)
+    if names := sorted({p.name() for node in nodes for p in settings(node.source)}):
+        warnings.warn(
+            f"The parameter {names[0]} is an exponent or a Huber threshold, and is read now. If "
+            "its value changes, build this again. To silence this, pass its .value.",
+            stacklevel=4,
+        )
+
+
 def dual_program(problem: Problem, form: str) -> DualProgram:
+    warn_of_settings(problem)
     compiled = compile_problem(problem, form)
     program = compiled.program
     refuse_empty(problem)
-    M, offset = program.cost_map()
-    cost = M @ compiled.problem.loss.coefficients() + offset
+    M, offset = compiled.cost_map
+    cost = (M @ compiled.problem.loss.coefficients() + offset) / compiled.unit
     y, constraints = program.set.unstacked(_MOST_UNSTACKED).dual(cost)
-    objective = program.set.h / compiled.problem.n @ y + compiled.constant
+    objective = program.set.h * compiled.unit / compiled.problem.n @ y + compiled.constant
     cones = {cone.kind for cone in program.set.cones}
     return DualProgram(objective, constraints, cost, cones, program.relaxed)
 

@@ -6,6 +6,10 @@ with variables, or a caller who wants to see a program, rules out the closed for
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
 
 from advsvm.certify.candidate import Candidate
 from advsvm.errors import SpecError
@@ -26,8 +30,11 @@ from advsvm.reformulate.rules.sums import (
 )
 from advsvm.reformulate.rules.two_pieces import TwoPieces
 from advsvm.reformulate.rules.wasserstein import PooledBall, Steepest
+from advsvm.reformulate.scaling import power_of_two
 from advsvm.reformulate.sizes import check_size
 from advsvm.reformulate.tangents import with_tangents
+from advsvm.spec.decisions import at_zero
+from advsvm.spec.interval import Array
 from advsvm.spec.pieces import Sum
 from advsvm.spec.problem import Problem
 from advsvm.spec.structure import terms
@@ -112,6 +119,26 @@ class Compiled:
     def constant(self) -> float:
         """What the reductions add to the program's value."""
         return sum(reduction.constant for reduction in self.reductions)
+
+    @cached_property
+    def cost_map(self) -> tuple[sp.csr_array, Array]:
+        return self.program.cost_map()
+
+    @cached_property
+    def size(self) -> float:
+        """A power of two near the program's costs, with any decisions at zero."""
+        M, offset = self.cost_map
+        sizes = np.abs(M @ at_zero(self.problem.loss) + offset)
+        return float(power_of_two(np.median(sizes[sizes > 0]))) if sizes.any() else 1.0
+
+    @property
+    def unit(self) -> float:
+        """The unit of the multipliers, in which a solver sees them.
+
+        The user's decisions cannot be rescaled, and the best ones may cancel most of the size.
+        With them, the multipliers and the objective each take a square root of it.
+        """
+        return float(power_of_two(self.size**0.5)) if self.problem.loss.symbolic else self.size
 
     @property
     def rewrites(self) -> list[str]:

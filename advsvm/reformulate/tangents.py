@@ -22,7 +22,8 @@ from advsvm.spec.trees import cvxpy_value, nonnegative, quote
 _NOT_CONVEX = (
     "a CVXPY variable or parameter of yours is inside a function that is subtracted, or is not a "
     "convex piecewise polynomial, so the worst case is not known to be convex in it. Set its "
-    ".value and call worst_case, for each value that you want to compare."
+    ".value and call worst_case, for each value that you want to compare. Write a convex square "
+    "as cp.square of what is affine, or of cp.pos or cp.neg of it."
 )
 _IN_LONG_SUM = (
     "The loss has a CVXPY variable or parameter of yours inside a term that is not piecewise "

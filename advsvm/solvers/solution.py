@@ -8,7 +8,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from advsvm.certify.balance import bound_on_all_decisions
-from advsvm.certify.budget import ROW_GAP
 from advsvm.certify.candidate import Atoms, Candidate, DualPoint
 from advsvm.certify.checker import mean_bounds
 from advsvm.certify.dual_cones import inside_dual
@@ -68,10 +67,10 @@ class Solution:
         decisions: Decisions,
         prices: Array,
         above: Tally,
-        upper: float,
+        goal: float,
         basis: sp.csr_array | None = None,
     ) -> tuple[float, float]:
-        """A bound on the worst case of every decision, and its residual. It aims at ``upper``.
+        """A bound on the worst case of every decision, and its residual. It stops at the ``goal``.
 
         The distribution is balanced along the ``basis`` of coefficients, by default the decisions'.
         """
@@ -92,7 +91,7 @@ class Solution:
                     problem, decisions, atoms, prices, above.multipliers, self.tol
                 )
                 best = max(best, found)
-                if upper - best[0] <= ROW_GAP * self.tol * max(1, abs(upper)):
+                if best[0] >= goal:
                     break
         return best
 
@@ -119,7 +118,7 @@ class Solution:
 
         if self.y is not None:
             yield back(self.y)
-            M, offset = program.cost_map()
+            M, offset = self.compiled.cost_map
             cost = (M @ inner.loss.coefficients() + offset) / self.unit
             yield back(corrected(program.set, cost, self.y))
             yield back(on_face(program.set, cost, self.y))

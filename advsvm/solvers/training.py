@@ -109,8 +109,9 @@ def _fit(
     solution, value = Solution(compiled, fitted, z, y, tol), offset @ z / problem.n
     above = solution.bound_from_above(goal=value + ROW_GAP * tol * max(1, value) / 2)
     decisions = _models(problem, fit_intercept)
-    aim = mean_bounds(fitted, above.bounds)[1]
-    lower, residual = solution.bound_all_decisions(decisions, np.zeros(0), above, aim, basis)
+    upper = mean_bounds(fitted, above.bounds)[1]
+    goal = upper - ROW_GAP * tol * max(1, abs(upper)) if upper < np.inf else -np.inf
+    lower, residual = solution.bound_all_decisions(decisions, np.zeros(0), above, goal, basis)
     hint = _STOPPED_SHORT if lower > -np.inf else _UNBALANCED
     lower = max(lower, 0.0)  # the label's own piece is zero
 

@@ -47,6 +47,16 @@ class Decisions:
         return cls(sp.csr_array(matrix), -whole.h[own.indices] / own.data, limits)
 
 
+def at_zero(loss: Loss) -> Array:
+    """The coefficients with the user's variables at zero, and any unset parameters at 1."""
+    if loss.theta is None:
+        return loss.coefficients()
+    values = {id(v): np.zeros(v.shape) for v in loss.theta.variables()}
+    values |= {id(p): np.ones(p.shape) for p in loss.theta.parameters() if p.value is None}
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(cvxpy_value(loss.theta, values), posinf=0, neginf=0)
+
+
 def probes(loss: Loss) -> list[Loss]:
     """The loss at random values of the user's parameters and variables.
 

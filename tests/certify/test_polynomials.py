@@ -350,3 +350,76 @@ def test_training_against_a_fourth_moment_and_a_lattice():
         assert adv.audit(model, adversary, X, y).value == pytest.approx(
             model.certificate_.upper, abs=2e-6
         )
+
+
+def regression(unit=1.0):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(12, 3))
+    return X, unit * (X @ [1, -2, 0.5] + 0.5 * random.normal(size=12))
+
+
+def square_root_ridge(radius):
+    X, y = regression()
+    w = cp.Variable(3)
+    objective = cp.norm(y - X @ w) / np.sqrt(len(y)) + radius * cp.norm(w)
+    return cp.Problem(cp.Minimize(objective)).solve(solver=cp.CLARABEL) ** 2
+
+
+def test_without_an_upper_bound_the_lower_one_still_covers_every_decision():
+    X, y = regression()
+    w = cp.Variable(3)
+    lipschitz = cp.mean(cp.huber(y - X @ w)) + 0.1 * 2 * cp.norm(w)
+    truth = cp.Problem(cp.Minimize(lipschitz)).solve(solver=cp.CLARABEL)
+    programs = adv.compile(
+        lambda z, row_data: cp.huber(row_data - w @ z), adv.Wasserstein(0.1), X, y
+    )
+    with pytest.warns(adv.UncertifiedWarning):
+        certificate = programs.solve()
+    assert certificate.lower <= truth <= certificate.upper
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e-4, 1e-2])
+def test_a_tiny_loss_with_decisions_is_ok_only_if_it_is_accurate(unit):
+    w, truth = cp.Variable(3), square_root_ridge(0.3) * unit**2
+    ball = adv.Wasserstein(0.3, order=2)
+    programs = adv.compile(lambda z, row_data: (row_data - w @ z) ** 2, ball, *regression(unit))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", adv.UncertifiedWarning)
+        certificate = programs.solve()
+    assert certificate.upper == pytest.approx(truth, rel=1e-5)
+    assert certificate.ok == (certificate.gap <= 1e-5 * truth)
+
+
+def test_least_squares_on_large_targets():
+    w, ball = cp.Variable(3), adv.Wasserstein(0.3, order=2)
+    risk = adv.sup_expectation(lambda z, row_data: (row_data - w @ z) ** 2, ball, *regression(1e5))
+    value = cp.Problem(cp.Minimize(risk)).solve(solver=cp.CLARABEL)
+    assert value == pytest.approx(square_root_ridge(0.3) * 1e10, rel=1e-6)
+
+
+@pytest.mark.parametrize(("mean", "deviation"), [(1e5, 2e4), (1e6, 1e5), (1e6, 1)])
+def test_an_order_in_large_units(mean, deviation):
+    q, demand = cp.Variable(), adv.MeanSquare(deviation**2)
+    for loss, least in [
+        (lambda z: (z - q) ** 2, deviation**2),
+        (lambda z: cp.maximum(q - z, 5 * (z - q)), deviation * np.sqrt(5)),  # Scarf
+    ]:
+        problem = cp.Problem(cp.Minimize(adv.sup_expectation(loss, demand, mean)))
+        assert problem.solve(solver=cp.CLARABEL) == pytest.approx(least, rel=1e-6)
+
+
+@pytest.mark.parametrize("build", [adv.compile, adv.sup_expectation])
+def test_a_parameter_that_is_read_by_value_says_so(build):
+    M, q = cp.Parameter(nonneg=True, value=0.1, name="M"), cp.Variable()
+    with pytest.warns(UserWarning, match="M is an exponent or a Huber threshold"):
+        build(lambda z: cp.huber(z - q, M), adv.MeanSquare(1), 1)
+    with pytest.warns(UserWarning, match="M is an exponent or a Huber threshold"):
+        build(lambda z: cp.abs(z - q), spec(lambda z: [E(cp.huber(z, M)) <= 1]), 1)
+
+
+@pytest.mark.parametrize(
+    "loss", [lambda z, row_data: z[0] ** row_data, lambda z: z[0] ** cp.Parameter()]
+)
+def test_an_exponent_must_be_a_number(loss):
+    with pytest.raises(adv.SpecError, match="must be one number"):
+        adv.worst_case(loss, adv.Box(0, 2), [[0], [0]], row_data=[1, 2])

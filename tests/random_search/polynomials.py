@@ -175,7 +175,7 @@ class Drawn:
             sign * self.values(self.loss[1], points) * near,
             np.reshape(less, (-1, len(near))),
         )
-        target = np.linalg.solve(R.T, np.eye(len(equal))[0])
+        target = np.linalg.lstsq(R.T, np.eye(len(equal))[0])[0]
         found = linprog(
             cost, less * near, np.zeros(len(less)), Q.T * 1e3, target * 1e3, options=LP_OPTIONS
         )
