@@ -282,6 +282,11 @@ class Programs(Report):
     def _why_apart(self) -> str:
         if relaxed := self._compiled.program.relaxed:
             return f"The upper bound relaxes {' and '.join(map(str, relaxed))}, and may be loose."
+        if self._problem.d > self._written.d:
+            return (
+                "With a decision inside a curved term, the lower bound may be loose. The upper one "
+                "is the worst case of the decisions found."
+            )
         return (
             "The solver was not accurate enough. Centre and scale the data, or try another form or "
             "solver."

@@ -98,7 +98,7 @@ class Measurement:
         """A mean or an equation of the support may also miss by the rounding of the points."""
         if c not in self._violations:
             found = violation(c, self._exactly.flat(c.slack))
-            if found.surely.any() and (c.slack.affine if c.moments else c.relation == "=="):
+            if found.surely.any() and (c.slack.affine if c.moments else c.has_equation):
                 if self._roughly is None:
                     points = Interval.rounded(self.points, POINT_ROUNDING)
                     self._roughly = self.problem.enclose(points, self.weights)

@@ -45,6 +45,11 @@ class Distribution(Report):
 
     def expect(self, f: Callable) -> float | np.ndarray:
         """The mean of ``f`` over the rows of ``points``. ``f`` may use CVXPY's functions."""
+        if not callable(f):
+            raise SpecError(
+                "expect needs a function of a point. For a probability, pass one that is true on "
+                "the event, such as lambda z: z[0] >= 1, or call verify."
+            )
         values = [f(point.copy()) for point in self.points]
         arrays = [np.asarray(getattr(value, "value", value), float) for value in values]
         if all(array.size == 1 for array in arrays):

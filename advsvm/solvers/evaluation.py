@@ -117,7 +117,10 @@ def _hint(problem: Problem, bounds: Bounds, tallies: Sequence[Tally]) -> str:
             "advsvm's split of the sum differs from the problem as written, so there is no upper "
             "bound. Spell it another way, and please report this."
         )
-    if (unbounded := no_upper & np.concatenate([tally.unbounded for tally in tallies])).any():
+    # A program lets vanishing mass into an event even if its probability must be exactly zero.
+    events = any("indicator" in c.slack.uses for c in problem.moments)
+    unbounded = no_upper & np.concatenate([tally.unbounded for tally in tallies])
+    if unbounded.any() and not events:
         hints.append(
             f"The worst case is unbounded{where(unbounded)}: the adversary can move ever "
             "further in a direction that raises the loss. Bound a moment or the support."
@@ -126,6 +129,8 @@ def _hint(problem: Problem, bounds: Bounds, tallies: Sequence[Tally]) -> str:
         hints.append(
             f"No upper bound could be proved{where(no_upper)}, and the worst case may be "
             "unbounded. Bound a moment or the support of every coordinate."
+            + " State a probability of zero as a support."
+            * events
         )
     if relaxed := list(dict.fromkeys(str(c) for tally in tallies for c in tally.relaxed)):
         hints.append(f"The upper bound relaxes {' and '.join(relaxed)}, and may be loose.")

@@ -131,6 +131,8 @@ class Exchange:
             pool = self._pool(parents, reach, rng)
             table, loss = self._table(pool)
             usable = np.isfinite(loss) & np.isfinite(table).all(axis=0)
+            if not usable.any():
+                break
             table = table[rows][:, usable]
             loss = loss[usable] + margin * np.abs(table).max(axis=0)
             labels = [None] * slacks.shape[1] + list(pool[usable])

@@ -58,6 +58,7 @@ class Indicator(_Identity):
 
     def __init__(self, sides: list[cp.Expression], alternatives: np.ndarray, text: str) -> None:
         self.alternatives, self.text = alternatives, text
+        self.conditions: list[cp.Constraint] = []  # as they were given to `P`
         super().__init__(*sides)
 
     def shape_from_args(self) -> tuple[int, ...]:
@@ -65,6 +66,12 @@ class Indicator(_Identity):
 
     def sign_from_args(self) -> tuple[bool, bool]:
         return True, False
+
+    @property
+    def has_equation(self) -> bool:
+        """An equation is two inequalities in a row, with the same sides in the other order."""
+        ids = [id(side) for side in self.args]
+        return any(ids[k : k + 2] == ids[k + 3 : k + 1 : -1] for k in range(0, len(ids), 2))
 
     def numeric(self, values: list[np.ndarray]) -> np.ndarray:
         holds = [np.ravel(left <= right) for left, right in zip(values[::2], values[1::2])]

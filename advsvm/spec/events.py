@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.constraints import Equality, Inequality
 
 from advsvm.errors import SpecError
 from advsvm.spec.atoms import Expectation, Indicator
@@ -30,7 +31,22 @@ def P(*conditions: cp.Constraint, pooled: bool = False) -> cp.Expression:
     P(2.0 <= xbar) <= 0.05
     """
     every = _checked(conditions, "P")
-    return Expectation(indicator([every], ", ".join(map(quote, every))), bool(pooled))
+    event = indicator([every], ", ".join(map(quote, every)))
+    event.conditions = every
+    return Expectation(event, bool(pooled))
+
+
+def spelled_out(written: cp.Constraint) -> list[cp.Constraint]:
+    """``P(conditions) == 1`` says that the conditions are the support. So does ``>= 1``."""
+    if isinstance(written, Equality):
+        orders = [written.args, written.args[::-1]]
+    else:
+        orders = [written.args] if isinstance(written, Inequality) else []
+    for bound, mean in orders:
+        sure = isinstance(bound, cp.Constant) and bound.size == 1 and bound.value == 1
+        if sure and isinstance(mean, Expectation) and isinstance(mean.args[0], Indicator):
+            return mean.args[0].conditions or [written]
+    return [written]
 
 
 def either(*alternatives: Sequence[cp.Constraint] | cp.Constraint) -> cp.Constraint:

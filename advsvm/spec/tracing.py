@@ -9,7 +9,8 @@ import numpy as np
 
 from advsvm.errors import SpecError
 from advsvm.spec.adversary import Adversary
-from advsvm.spec.events import as_comparison
+from advsvm.spec.atoms import Indicator
+from advsvm.spec.events import as_comparison, spelled_out
 from advsvm.spec.interval import Array
 from advsvm.spec.nodes import Node, difference
 from advsvm.spec.trees import own_shape, quote, read_constraint
@@ -59,6 +60,12 @@ class Constraint:
         """Whether the slack is affine in the moments."""
         return all(node.linear for node in self.slack.walk("E") if node.random)
 
+    @cached_property
+    def has_equation(self) -> bool:
+        """Whether this is an equation, or a union with one among its conditions."""
+        events = (node.source for node in self.slack.walk() if isinstance(node.source, Indicator))
+        return self.relation == "==" or any(event.has_equation for event in events)
+
     @property
     def sign(self) -> int:
         """How the slack changes as the side that holds no ``E`` grows."""
@@ -104,7 +111,11 @@ def trace(
             f"Expected an adversary, but got {adversary!r:.80}. Wrap a function in Adversary(...), "
             "or use a preset such as MeanNorm(0.1)."
         )
-    return symbolic(adversary._constraints, shape, row_data)
+
+    def constraints(*symbols: cp.Expression) -> list[cp.Constraint]:
+        return [c for written in adversary._constraints(*symbols) for c in spelled_out(written)]
+
+    return symbolic(constraints, shape, row_data)
 
 
 def symbolic(

@@ -423,3 +423,42 @@ def test_a_parameter_that_is_read_by_value_says_so(build):
 def test_an_exponent_must_be_a_number(loss):
     with pytest.raises(adv.SpecError, match="must be one number"):
         adv.worst_case(loss, adv.Box(0, 2), [[0], [0]], row_data=[1, 2])
+
+
+@pytest.mark.parametrize("x", [0.2, 0.7, 5.0])
+@pytest.mark.parametrize(
+    "moves",
+    [
+        lambda z, x: [cp.FiniteSet(z - x, [-0.1, 0.1])],
+        lambda z, x: [adv.either([z - x == -0.1], [z - x == 0.1])],
+    ],
+)
+def test_a_finite_set_whose_points_are_no_floats(moves, x):
+    result = adv.worst_case(lambda z: z, adv.Adversary(moves), x)
+    assert result.certificate.ok and result.value == pytest.approx(x + 0.1, rel=1e-6)
+
+
+def test_a_union_of_inequalities_gets_no_allowance_for_its_points():
+    union = spec(lambda z: [adv.either([z >= 0, z <= 1], [z >= 5, z <= 6])])
+    for point, lower in [(1.0, 1.0), (np.nextafter(1, 2), -np.inf)]:
+        found = adv.verify(lambda z: z, union, 0, distribution=adv.Distribution([point], [1]))
+        assert found.lower == pytest.approx(lower)
+
+
+@pytest.mark.parametrize("sure", [lambda p: p == 1, lambda p: p >= 1])
+def test_a_sure_event_is_a_support(sure):
+    disc = spec(lambda z: [sure(P(cp.norm(z) <= 1, z[1] >= 0))])
+    result = adv.worst_case(lambda z: 3 * z[0] + 4 * z[1], disc, [0, 0])
+    assert result.certificate.ok and result.value == pytest.approx(5, rel=1e-6)
+
+
+def test_an_impossible_event_is_not_said_to_be_unbounded():
+    with pytest.warns(adv.UncertifiedWarning, match="may be unbounded.*zero as a support"):
+        adv.worst_case(lambda z: z, spec(lambda z: [z >= 0, P(z >= 1) <= 0]), 0)
+
+
+def test_expect_says_how_to_ask_for_a_probability():
+    coin = adv.Distribution([-1, 2], [0.25, 0.75])
+    with pytest.raises(adv.SpecError, match="true on the event"):
+        coin.expect(adv.probability(lambda z: [z >= 1]))
+    assert coin.expect(lambda z: z[0] >= 1) == 0.75
