@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from advsvm.api.risk import warn_of_settings
+from advsvm.api.risk import warn_of_fixed_parameters
 from advsvm.certify.budget import NEGLIGIBLE_ATOM, PROGRAM_ACCURACY, ROW_GAP
 from advsvm.certify.certificate import Certificate, cause, judge, warn_unless_ok
 from advsvm.certify.checker import scale_of
@@ -78,7 +78,7 @@ class Programs(Report):
     """
 
     def __init__(self, problem: Problem, form: str) -> None:
-        warn_of_settings(problem)
+        warn_of_fixed_parameters(problem)
         self._written, self._compiled = problem, compile_problem(problem, form)
         self._problem = self._compiled.whole
         program, loss = self._compiled.program, self._compiled.problem.loss

@@ -18,7 +18,7 @@ from advsvm.solvers.options import checked
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.atoms import Risk
 from advsvm.spec.problem import Problem, pose
-from advsvm.spec.trees import settings
+from advsvm.spec.trees import read_by_value
 
 _OPTIONS = checked("auto", None, tol=1e-6)
 _MOST_UNSTACKED = 256  # matrices that get a constraint each, which spares the user a warning
@@ -54,10 +54,10 @@ class DualProgram:
         return np.abs(miss).max() <= _OPTIONS.tol * size
 
 
-def warn_of_settings(problem: Problem) -> None:
+def warn_of_fixed_parameters(problem: Problem) -> None:
     """A program outlives the call that builds it, and follows only the loss's other parameters."""
     nodes = (node for tree in problem.trees for node in tree.walk() if node.source is not None)
-    if names := sorted({p.name() for node in nodes for p in settings(node.source)}):
+    if names := sorted({p.name() for node in nodes for p in read_by_value(node.source)}):
         warnings.warn(
             f"The parameter {names[0]} is an exponent or a Huber threshold, and is read now. If "
             "its value changes, build this again. To silence this, pass its .value.",
@@ -66,7 +66,7 @@ def warn_of_settings(problem: Problem) -> None:
 
 
 def dual_program(problem: Problem, form: str) -> DualProgram:
-    warn_of_settings(problem)
+    warn_of_fixed_parameters(problem)
     compiled = compile_problem(problem, form)
     program = compiled.program
     refuse_empty(problem)

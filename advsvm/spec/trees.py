@@ -58,7 +58,7 @@ def read(expr: cp.Expression, leaves: dict[int, str]) -> Node:
     if not inside:
         value = expr.value.toarray() if sp.issparse(expr.value) else expr.value
         return Node("const", expr.shape, (), np.array(value, float).reshape(expr.shape), expr)
-    for parameter in settings(expr):
+    for parameter in read_by_value(expr):
         if parameter.value is None or id(parameter) in leaves:
             raise SpecError(
                 "an exponent or a Huber threshold must be one number, the same for all rows, but "
@@ -67,7 +67,7 @@ def read(expr: cp.Expression, leaves: dict[int, str]) -> Node:
     return _operation(expr, tuple(read(arg, leaves) for arg in expr.args))
 
 
-def settings(expr: cp.Expression) -> list[cp.Parameter]:
+def read_by_value(expr: cp.Expression) -> list[cp.Parameter]:
     """The parameters in an atom's exponent or threshold. They are read by value."""
     setting = getattr(expr, "p" if _kind(expr) == "Power" else "M", None)
     return setting.parameters() if isinstance(setting, cp.Expression) else []
