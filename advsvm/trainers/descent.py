@@ -75,9 +75,10 @@ class Descent:
     def _may_prove(self, target: float) -> bool:
         """Whether the reply is worth a check, by ever closer and dearer guesses at its bound."""
         objective, point = self.objective, self.point
-        if not (point.worth >= target and self._forecast() >= target):
+        if not (point.worth >= target and (hoped := self._forecast()) >= target):
             return False
-        if objective.space.has_axes:  # a check then costs little more than the next guess
+        # With axes a check costs only a few passes. But a guess above the upper bound is wrong.
+        if objective.space.has_axes and hoped <= self.upper + self.allowed:
             return True
         repair = next(repairs(objective, point, self.tol))
         return repaired_forecast(objective, point, repair, self.tol) >= target

@@ -134,7 +134,13 @@ class Square(Loss):
         return _square_edges(block.S, block.P, self.distances, block.sigma, floor, block.weights)
 
     def spread(self, block: Block) -> np.ndarray:
-        links = _square_links(block.P, self.distances, block.sigma, 2 * self.eps**2, block.weights)
+        floor = 2 * self.eps**2
+        if len(self.distances) == 2:
+            both = block.P[:, 0] * block.P[:, 1]
+            reach = block.sigma * self.distances[0, 1] + floor
+            link = block.weights @ (block.sigma * np.sqrt(both / reach))
+            return link * np.array([[1.0, -1.0], [-1.0, 1.0]])
+        links = _square_links(block.P, self.distances, block.sigma, floor, block.weights)
         np.fill_diagonal(links, 0.0)
         return np.diag(links.sum(axis=1)) - links
 

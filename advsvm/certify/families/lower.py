@@ -20,7 +20,7 @@ from scipy.special import entr
 from advsvm.certify.budget import cancels
 from advsvm.certify.families.candidate import on_simplex
 from advsvm.certify.families.moves import Moves
-from advsvm.certify.families.rows import Block, Chunk, Layout, Rows, Sums, Survey
+from advsvm.certify.families.rows import Block, Chunk, Rows, Sums, Survey
 from advsvm.spec.interval import EPS, Array, Interval
 
 
@@ -36,22 +36,22 @@ class Minorant:
     slope_terms: Array
     imbalance: Interval  # (K,): the mass that each class gets, less what it gives
     imbalance_terms: Array
-    largest_mean: Array  # (d,): the largest of the classes' means of |x|
+    mean_sizes: Array  # (d,): the sum of the classes' means of |x|, which exceeds each of them
     sums: Sums  # with those that the moves asked for
 
     @classmethod
     def of(
         cls, rows: Rows, survey: Survey, log: bool, masses: Callable[[Chunk], Array], moves: Moves
     ) -> "Minorant":
-        sums = rows.reduce(_chunk_sums, survey.layout, masses, log, moves)
+        sums = rows.reduce(_chunk_sums, survey, masses, log, moves)
         rounding, flows = survey.rounding, sums["flows"]
-        largest_mean = (sums.pop("class_sizes") / survey.class_weights[:, None]).max(axis=0)
+        mean_sizes = sums.pop("mean_sizes")
         # The entropy of a mass near 1 has an absolute error.
         value = sums["value"] - rounding * (sums["value"] + log * survey.total_weight)
         slope = Interval(sums["slope"], rounding * sums["slope_terms"])
         gets, gives = flows.sum(axis=0), flows.sum(axis=1)
         imbalance = Interval(gets - gives, rounding * (gets + gives))
-        return cls(value, slope, sums["slope_terms"], imbalance, gets + gives, largest_mean, sums)
+        return cls(value, slope, sums["slope_terms"], imbalance, gets + gives, mean_sizes, sums)
 
     def is_flat(self, directions: Array | None, intercepts: bool) -> bool:
         """Whether it is constant to rounding along these columns (None for all), and in ``c``."""
@@ -73,7 +73,7 @@ class Minorant:
         until ``c`` drops out. The multiples that involve class ``k`` add up to ``|imbalance_k|``.
         """
         amounts = self.imbalance.magnitude * (1 + 4 * survey.rounding)
-        radius = amounts[:, None] * self.largest_mean
+        radius = amounts[:, None] * self.mean_sizes
         radius += self.slope.radius
         return Interval(self.slope.mid, radius), float((amounts / survey.class_weights).sum())
 
@@ -84,13 +84,13 @@ class Minorant:
 
 
 def _chunk_sums(
-    chunk: Chunk, layout: Layout, masses: Callable[[Chunk], Array], log: bool, moves: Moves
+    chunk: Chunk, survey: Survey, masses: Callable[[Chunk], Array], log: bool, moves: Moves
 ) -> Sums:
-    given = np.broadcast_to(masses(chunk), (len(chunk.y), layout.n_classes))
-    return layout.fold(chunk, _block_sums, given, log, moves)
+    given = np.broadcast_to(masses(chunk), (len(chunk.y), survey.layout.n_classes))
+    return survey.layout.fold(chunk, _block_sums, survey.class_weights, given, log, moves)
 
 
-def _block_sums(block: Block, masses: Array, log: bool, moves: Moves) -> Sums:
+def _block_sums(block: Block, class_weights: Array, masses: Array, log: bool, moves: Moves) -> Sums:
     p = on_simplex(masses[block.span])
     wrong = p * block.weights * (1 - block.labels)
     score_slopes = wrong - block.labels * wrong.sum(axis=0)
@@ -100,6 +100,6 @@ def _block_sums(block: Block, masses: Array, log: bool, moves: Moves) -> Sums:
         "flows": block.labels @ wrong.T,  # from each label to each class
         "slope": score_slopes @ block.X,
         "slope_terms": np.abs(score_slopes) @ sizes,
-        "class_sizes": (block.labels * block.weights) @ sizes,
+        "mean_sizes": (block.weights / (class_weights @ block.labels)) @ sizes,
         **moves.block_sums(block, p),
     }
