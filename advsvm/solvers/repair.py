@@ -5,6 +5,7 @@ change in the atoms' places and weights. An inequality that holds may give up so
 proportion to how much it has, so that no active set has to be guessed.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -93,7 +94,7 @@ def repair(
         if balance and not _is_balanced(part, few, balance):
             unmet[:] = True
         if not unmet.any():
-            break
+            return atoms
         if not coupled:
             rows, part, few = rows[unmet], part.take(unmet.nonzero()[0]), few.take(unmet)
         # If two inequalities leave no room between them, only a step without a margin meets both.
@@ -103,7 +104,7 @@ def repair(
         atoms, rows = atoms.replaced(rows, moved), rows[hopeful]
         if not len(rows):
             break
-    return atoms
+    return _within_bounds(problem, atoms)
 
 
 def _unmet(problem: Problem, atoms: Atoms) -> Array:
@@ -130,6 +131,17 @@ def _at_an_event(problem: Problem, scaling: Scaling, atoms: Atoms) -> Array:
     return held.reshape(n, m, d)
 
 
+def _bounds(problem: Problem, points: Array) -> Iterator[tuple[Array, Array, Interval]]:
+    """The support's bounds on single coordinates: the entry of ``points``, the slope, the slack."""
+    derivatives = Derivatives(problem.on(points), *points.shape)
+    for c in problem.support:
+        if c.relation == "<=" and c.slack.affine:
+            J = derivatives(c.slack)
+            bounds = np.flatnonzero(np.diff(J.indptr) == 1)
+            slack = problem.enclose(points).flat(c.slack).reshape(-1)[bounds]
+            yield J.indices[J.indptr[bounds]], J.data[J.indptr[bounds]], slack
+
+
 def _onto_bounds(problem: Problem, scaling: Scaling, atoms: Atoms) -> tuple[Atoms, Array]:
     """Put each coordinate that is at or past a bound of the support on it, and mark the others.
 
@@ -137,23 +149,30 @@ def _onto_bounds(problem: Problem, scaling: Scaling, atoms: Atoms) -> tuple[Atom
     A step that merely aims at the bound ends a rounding error to either side of it.
     """
     n, m, d = atoms.points.shape
-    at_atoms = problem.on(atoms.points)
-    derivatives = Derivatives(at_atoms, n, m, d)
     points, free = atoms.points.flatten(), np.ones(n * m * d, bool)
     centre, step = (np.repeat(array, m, axis=0).ravel() for array in (scaling.centre, scaling.step))
-    for c in problem.support:
-        if c.relation == "<=" and c.slack.affine:
-            J = derivatives(c.slack)
-            bounds = np.flatnonzero(np.diff(J.indptr) == 1)
-            entry, slope = J.indices[J.indptr[bounds]], J.data[J.indptr[bounds]]
-            slack = at_atoms.flat(c.slack).ravel()[bounds]
-            bound = atoms.points.ravel()[entry] - slack / slope
-            # A mean that is very near its bound needs atoms that are just as near.
-            room = np.abs(centre[entry] - bound)
-            unit = np.minimum(step[entry], np.where(room > 0, room, np.inf))
-            on = slack / np.abs(slope) <= AT_FACE * unit
-            points[entry[on]], free[entry[on]] = bound[on], False
+    for entry, slope, slack in _bounds(problem, atoms.points):
+        bound = atoms.points.ravel()[entry] - slack.mid / slope
+        # A mean that is very near its bound needs atoms that are just as near.
+        room = np.abs(centre[entry] - bound)
+        unit = np.minimum(step[entry], np.where(room > 0, room, np.inf))
+        on = slack.mid / np.abs(slope) <= AT_FACE * unit
+        points[entry[on]], free[entry[on]] = bound[on], False
     return replace(atoms, points=points.reshape(n, m, d)), free.reshape(n, m, d)
+
+
+def _within_bounds(problem: Problem, atoms: Atoms) -> Atoms:
+    """Move each coordinate that is past a bound to the first floating-point number inside it.
+
+    Far from zero, the nearest number to a bound such as ``x + 2`` may lie outside. A moment may
+    miss by so little, but the support may not.
+    """
+    points = atoms.points.flatten()
+    for entry, slope, slack in _bounds(problem, atoms.points):
+        past = slack.high < 0
+        bound = atoms.points.ravel()[entry[past]] - slack.mid[past] / slope[past]
+        points[entry[past]] = np.nextafter(bound, slope[past] * np.inf)
+    return replace(atoms, points=points.reshape(atoms.points.shape))
 
 
 def _point_units(centre: Array, step: Array, atoms: Atoms, by_weight: bool) -> Array:
