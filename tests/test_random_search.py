@@ -10,6 +10,7 @@ from random_search.judge import outcome, violation
 from random_search.moments import Moment
 from random_search.problem import Problem
 from random_search.supports import Ball, Box
+from random_specs import case
 
 import advsvm as adv
 
@@ -84,6 +85,21 @@ def test_a_planted_error_is_seen(monkeypatch, field, change, fault):
     assert not outcome(0)["wrong"]
     monkeypatch.setattr(adv, "worst_case", planted)
     assert fault in " ".join(outcome(0)["faults"])
+
+
+HARD_SEEDS = {
+    "atoms on a bound that is no floating-point number, under a fourth moment": 6481,
+    "the same under two equations": 6619,
+    "a fourth moment about zero whose budget is nearly spent": 6992,
+    "an idle floor on the variance in a huge box": 1366,
+}
+
+
+@pytest.mark.parametrize("seed", HARD_SEEDS.values(), ids=HARD_SEEDS)
+def test_hard_seeds_certify(seed):
+    kind, _, units = case(seed)
+    found = outcome(seed, units, kind, lp=False)
+    assert found["ok"] and not found["faults"]
 
 
 @pytest.mark.parametrize("seed", [1, 2, 4, 7, 9, 11, 26, 31, 32, 85, 117, 322])

@@ -6,7 +6,7 @@ what bends the wrong way needs either.
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -63,6 +63,10 @@ def relax(problem: Problem, lmi: bool = False, tight: bool = False, order: int =
     uses = [use for c in problem.moments for use in uses_in_moment(c, at)] + others
     curved = [use for use in uses if use.node.multiplies or use.node.op == "huber"]
     lifts = any(use.wrong_way for use in curved)
+    if order and not lifts:
+        # A lift expands a power about the centre, which keeps the digits of a nearly spent budget.
+        powers = [use.node for use in curved if use.node.multiplies]
+        lifts = bool(powers) and all(is_diagonal(node, at, problem.d) for node in powers)
     beyond_quadratic = [use for use in curved if not _is_quadratic_moment(use)]
     in_moments = [use for use in beyond_quadratic if use.wrong_way or use not in conditions]
     localised = lifts and bool(needed or in_moments or order)
@@ -82,6 +86,17 @@ def is_convex(problem: Problem) -> bool:
     uses = [use for c in problem.moments for use in uses_in_moment(c, at, relax=True)]
     uses += [use for c in problem.conditions for use in uses_in_condition(c, at)]
     return not any(use.wrong_way for use in uses + uses_in_loss(problem, at))
+
+
+def convex_part(problem: Problem) -> Problem:
+    """The problem without the moments that bend the wrong way, such as a floor on a variance."""
+    at = problem.on(problem.X[:, None])
+    bent = [
+        c
+        for c in problem.moments
+        if any(use.wrong_way for use in uses_in_moment(c, at, relax=True))
+    ]
+    return replace(problem, constraints=tuple(c for c in problem.constraints if c not in bent))
 
 
 def has_high_powers(problem: Problem) -> bool:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from advsvm.certify.candidate import Candidate
 from advsvm.errors import TooLarge
-from advsvm.reformulate.relaxation import has_high_powers, relax
+from advsvm.reformulate.relaxation import convex_part, has_high_powers, relax
 from advsvm.reformulate.rules.general import General, GeneralProgram
 from advsvm.reformulate.scaling import Scaling, choose_scaling
 from advsvm.solvers.anchors import anchors
@@ -76,7 +76,11 @@ def without_idle_moments(job: Job) -> Iterator[Candidate]:
     A solver only approaches that, and slowly. Leaving a moment out can only raise the bound.
     """
     program = job.program(tight=True)
-    if program.relaxation.localised and (idle := idle_moments(ScaledProgram(program), job.options)):
+    if not program.relaxation.localised:
+        part = convex_part(job.problem)
+        if len(part.constraints) < len(job.problem.constraints):
+            yield from careful(Job(job.rule, part, job.options))
+    elif idle := idle_moments(ScaledProgram(program), job.options):
         program = job.rule.program(job.problem, program.scaling, tight=True, ignored=idle)
         yield from solve_with_margin(ScaledProgram(program), job.options)
 
@@ -84,7 +88,7 @@ def without_idle_moments(job: Job) -> Iterator[Candidate]:
 def of_order(order: int, job: Job) -> Iterator[Candidate]:
     """A later program in the hierarchy of moment matrices, if it differs from the one before."""
     before, now = (relax(job.problem, tight=True, order=k) for k in (order - 1, order))
-    if now.localised and now.monomials != before.monomials:
+    if now.localised and not (before.localised and now.monomials == before.monomials):
         program = job.rule.program(job.problem, tight=True, order=order)
         yield from solve_with_margin(ScaledProgram(program), job.options)
 

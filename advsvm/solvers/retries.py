@@ -106,7 +106,9 @@ class Loop:
 
     def raise_order(self, rows: Array) -> None:
         """Climb the hierarchy for as long as that narrows the gap."""
-        for order in range(1, MAX_ORDER + 1) if self.tally.relaxed else ():
+        if not self.tally.relaxed and len(rows) > MOST_ALONE:
+            return
+        for order in range(1, MAX_ORDER + 1):
             before = self.tally.gap()
             self._attempt(partial(of_order, order), rows)
             if not len(rows := self.tally.open_rows()) or PROGRESS * before < self.tally.gap():

@@ -481,3 +481,18 @@ def test_far_atoms_do_not_widen_the_scale():
         lambda z: z[0] + cp.pos(z[1]), spec, [0, 0], distribution=far, multipliers=[[1, 0.5], 100]
     )
     assert not found.ok and found.lower <= 0.5 <= found.upper
+
+
+def test_an_idle_floor_on_the_variance_in_a_huge_box():
+    """``pos(z)`` is ``(z + |z|) / 2``, and both means can be at their bounds."""
+
+    def spec(z, x):
+        return [cp.abs(E(z)) <= 0.1, E(cp.abs(z)) <= 1, E(z**2) >= 0.15, cp.abs(z) <= 1e12]
+
+    result = adv.worst_case(lambda z: cp.pos(z), Adversary(spec), 0)
+    assert result.certificate.ok and result.value == pytest.approx(0.55, rel=1e-6)
+
+
+def test_a_floor_on_the_variance_alone_bounds_nothing():
+    result = uncertified(lambda z: cp.pos(z), Adversary(lambda z, x: [E(z**2) >= 1]), 0)
+    assert result.value == np.inf
