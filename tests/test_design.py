@@ -113,10 +113,16 @@ def test_each_use_of_cvxpys_internals_is_listed():
 
 
 def test_importing_loads_no_heavy_package():
-    code = "import sys, advsvm; print(*{name.split('.')[0] for name in sys.modules})"
+    code = "import sys, advsvm; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "cvxpy" in loaded.split()
     assert not {"numba", "sklearn", "dask", "matplotlib"} & set(loaded.split())
+
+
+def test_importing_leaves_scipys_optimisers_to_their_first_use():
+    code = "import sys, cvxpy; old = {*sys.modules}; import advsvm; print(*{*sys.modules} - old)"
+    added = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert "advsvm" in added.split() and "scipy.optimize" not in added.split()
 
 
 def test_every_public_name_is_documented():

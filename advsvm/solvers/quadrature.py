@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy  # which loads scipy.optimize on first use, and so keeps `import advsvm` quick
 
 from advsvm.certify.budget import LIMIT_COST
 from advsvm.certify.candidate import Atoms
@@ -168,7 +168,9 @@ def _fitted(points: Array, table: Array, moments: Array, noise: float) -> Margin
     sizes = np.abs(table).max(axis=1)
     shares = np.zeros(len(points))
     with suppress(RuntimeError, ValueError):  # NNLS may give up, or meet an overflow
-        shares = nnls((table / sizes[:, None]).T, moments, maxiter=20 * len(points))[0]
+        shares = scipy.optimize.nnls((table / sizes[:, None]).T, moments, maxiter=20 * len(points))[
+            0
+        ]
     return points[shares > noise], (shares / sizes)[shares > noise]
 
 

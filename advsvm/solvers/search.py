@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy  # which loads scipy.optimize on first use, and so keeps `import advsvm` quick
 import scipy.sparse as sp
-from scipy.optimize import nnls
 
 from advsvm.certify.candidate import Atoms
 from advsvm.certify.lower import Measurement
@@ -169,7 +169,7 @@ def _best_weights(
     lines = np.vstack([table, loss]) / size
     weights = z[:m] * (z[:m] > _NO_WEIGHT)
     with suppress(RuntimeError):  # NNLS may give up, or return a poor fit: then keep the points
-        few = nnls(lines, lines @ weights, maxiter=10 * m)[0]
+        few = scipy.optimize.nnls(lines, lines @ weights, maxiter=10 * m)[0]
         weights = few if np.abs(lines @ (few - weights)).max() < _SAME_MOMENTS else weights
     weights = weights / size
     return (weights / weights.sum(), solution[1][:k], z[m:].sum()) if weights.any() else None
