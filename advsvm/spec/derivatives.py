@@ -139,7 +139,10 @@ def dependence(node: Node, at: Evaluator, d: int) -> sp.csr_array:
         maps = linear_maps(Node("add", node.shape, node.args), at, 1)
     elif node.op == "max":
         maps = [
-            (node.args[0], sp.kron(sp.eye_array(node.size), np.ones(node.args[0].shape[1]), "csr"))
+            (
+                node.args[0],
+                sp.kron(sp.eye_array(node.size), np.ones((1, node.args[0].shape[1])), "csr"),
+            )
         ]
     else:
         maps = [(arg, sp.csr_array(np.ones((node.size, arg.size)))) for arg in node.args]
