@@ -86,8 +86,13 @@ def without_idle_moments(job: Job) -> Iterator[Candidate]:
 
 
 def of_order(order: int, job: Job) -> Iterator[Candidate]:
-    """A later program in the hierarchy of moment matrices, if it differs from the one before."""
+    """A later program in the hierarchy of moment matrices, if it differs from the one before.
+
+    An exact program can only gain digits, which is not worth a lift that mixes coordinates.
+    """
     before, now = (relax(job.problem, tight=True, order=k) for k in (order - 1, order))
+    if not (job.relaxed or (now.monomials and now.monomials.separate)):
+        return
     if now.localised and not (before.localised and now.monomials == before.monomials):
         program = job.rule.program(job.problem, tight=True, order=order)
         yield from solve_with_margin(ScaledProgram(program), job.options)
