@@ -9,7 +9,8 @@ from advsvm.trainers.losses import Block
 from advsvm.trainers.simplex import worst_weights
 
 SMOOTHINGS = (1e-4, 1e-8, 1e-11)
-"""In units of the loss. Newton's method needs a near start, so each stage starts the next."""
+"""In units of the loss, or of its noise if that is larger. Newton's method needs a near start, so
+each stage starts the next."""
 
 DAMPING = 1e-3
 """Classes with equal weights can trade mass freely, and long steps that way upset the others."""
@@ -26,7 +27,9 @@ def _under_variance(pieces: np.ndarray, distances: np.ndarray, sigma: np.ndarray
 def _under_covariance(pieces: np.ndarray, positions: np.ndarray, sigma: np.ndarray) -> np.ndarray:
     basis, lengths, _ = np.linalg.svd(positions - positions.mean(axis=0), full_matrices=False)
     masses = np.zeros(pieces.shape)
-    block = Block(pieces, masses, masses, np.ones(len(pieces)), sigma)
+    # Dividing a row's pieces and its noise alike changes no mass.
+    unit = np.maximum(np.sqrt(sigma) * lengths.max(), 1.0)
+    block = Block(pieces / unit[:, None], masses, masses, np.ones(len(pieces)), sigma / unit**2)
     for smoothing in SMOOTHINGS:
         Covariance(basis, lengths**2, smoothing, smoothing, DAMPING).reply(block)
     return block.P

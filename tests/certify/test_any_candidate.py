@@ -20,6 +20,7 @@ from advsvm.certify.checker import check, mean_bounds
 from advsvm.reformulate.planner import plan
 from advsvm.solvers.attempts import careful, first
 from advsvm.solvers.options import checked
+from advsvm.solvers.retries import Loop
 from advsvm.solvers.route import Route
 from advsvm.spec.problem import pose
 
@@ -185,7 +186,8 @@ def solved(problem, form):
     route = Route(plan(problem, form), checked(form, None, TOL))
     with np.errstate(all="ignore"):
         found = [next(route.candidates(problem, attempt), None) for attempt in (first, careful)]
-    return [candidate for candidate in found if candidate]
+    found = [candidate for candidate in found if candidate]
+    return [*found, replace(found[0], atoms=Loop(problem, route).run(False).atoms)]
 
 
 def spoiled(candidate, problem, rng):

@@ -93,6 +93,15 @@ def good_masses(s, gram, sigma, family):
 @settings(max_examples=40)
 @given(rng=SEEDS)
 def test_upper_is_no_less_than_the_objective(kind, rng):
+    assert_upper_is_true_and_tight(kind, rng)
+
+
+@pytest.mark.parametrize("seed", [44, 253, 7926])
+def test_upper_is_tight_where_a_covariance_dwarfs_the_margin(seed):
+    assert_upper_is_true_and_tight("covariance", np.random.default_rng(seed))
+
+
+def assert_upper_is_true_and_tight(kind, rng):
     K, n, d = rng.integers(2, 4), 5, rng.integers(1, 4)
     unit, shift = 10.0 ** rng.integers(-8, 9), rng.choice([0, 1e3, 1e9])
     X, y, weights = (rng.normal(size=(n, d)) + shift) * unit, np.arange(n) % K, rng.random(n)
