@@ -65,8 +65,10 @@ def relax(problem: Problem, lmi: bool = False, tight: bool = False, order: int =
     lifts = any(use.wrong_way for use in curved)
     if order and not lifts:
         # A lift expands a power about the centre, which keeps the digits of a nearly spent budget.
+        # Only digits are at stake, so no coordinates may be mixed.
         powers = [use.node for use in curved if use.node.multiplies]
         lifts = bool(powers) and all(is_diagonal(node, at, problem.d) for node in powers)
+        lifts = lifts and not len(tied_coordinates(cut_into_cells(problem), at, problem.d))
     beyond_quadratic = [use for use in curved if not _is_quadratic_moment(use)]
     in_moments = [use for use in beyond_quadratic if use.wrong_way or use not in conditions]
     localised = lifts and bool(needed or in_moments or order)

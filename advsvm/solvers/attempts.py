@@ -93,7 +93,7 @@ def of_order(order: int, job: Job) -> Iterator[Candidate]:
     before, now = (relax(job.problem, tight=True, order=k) for k in (order - 1, order))
     if not (job.relaxed or (now.monomials and now.monomials.separate)):
         return
-    if now.localised and not (before.localised and now.monomials == before.monomials):
+    if now.localised and now.monomials != before.monomials:
         program = job.rule.program(job.problem, tight=True, order=order)
         yield from solve_with_margin(ScaledProgram(program), job.options)
 
