@@ -26,6 +26,10 @@ from advsvm.spec.problem import Problem
 MAX_RESCALINGS = 3
 """Each corrects the units by up to four orders of magnitude."""
 
+MAX_RAISED_ENTRIES = 5_000_000
+"""For each row, the numbers that a solver stores for the LMIs of a higher order. A solve of that
+size takes up to a minute, and the next order is ten times larger or more."""
+
 
 @dataclass
 class Job:
@@ -86,7 +90,7 @@ def without_idle_moments(job: Job) -> Iterator[Candidate]:
 
 
 def of_order(order: int, job: Job) -> Iterator[Candidate]:
-    """A later program in the hierarchy of moment matrices, if it differs from the one before.
+    """A later program in the hierarchy of moment matrices, if it is new and not too large.
 
     An exact program can only gain digits, which is not worth a lift that mixes coordinates.
     """
@@ -95,7 +99,14 @@ def of_order(order: int, job: Job) -> Iterator[Candidate]:
         return
     if now.localised and now.monomials != before.monomials:
         program = job.rule.program(job.problem, tight=True, order=order)
-        yield from solve_with_margin(ScaledProgram(program), job.options)
+        if _lmi_entries(program) <= MAX_RAISED_ENTRIES * job.problem.n:
+            yield from solve_with_margin(ScaledProgram(program), job.options)
+
+
+def _lmi_entries(program: GeneralProgram) -> int:
+    """An interior-point solver keeps a dense matrix over the entries of each LMI."""
+    shapes = [cone.rows.shape for cone in program.set.cones if cone.kind == "psd"]
+    return sum(count * size**2 for count, size in shapes)
 
 
 def rescaled(job: Job) -> Iterator[Candidate]:

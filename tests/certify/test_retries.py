@@ -91,6 +91,14 @@ def test_an_input_certifies_only_with_its_retry(name, monkeypatch):
         adv.worst_case(*problem)
 
 
+def test_an_order_past_the_limit_leaves_the_bounds_of_the_one_before(monkeypatch):
+    *problem, truth = CERTIFIED["raise_order"]
+    monkeypatch.setattr("advsvm.solvers.attempts.MAX_RAISED_ENTRIES", 1000)
+    with pytest.warns(adv.UncertifiedWarning):
+        proof = adv.worst_case(*problem).certificate
+    assert proof.lower <= truth and proof.upper == pytest.approx(3 / 2, rel=1e-5)
+
+
 def test_only_the_diagnosis_finds_a_spec_empty(monkeypatch):
     problem = lambda z: cp.pos(z), spec(lambda z: [E(z) == 2, z <= 1]), 0
     with pytest.raises(adv.EmptyAdversaryError):
