@@ -1,9 +1,13 @@
-"""Refuse a program that is too large, before any of it is built."""
+"""Refuse a program that is too large to build or to solve."""
+
+from collections.abc import Iterable
 
 from advsvm.errors import TooLarge
+from advsvm.spec.cones import Cone
 
 MAX_VARIABLES = 20_000_000
 MAX_LMI_ENTRIES = 1_000_000_000  # a solver keeps a dense matrix of (order² / 2)² for each LMI
+MAX_RAISED_ENTRIES = 5_000_000  # the same count for one row, at which a solve takes about a minute
 MAX_DEGREE = 16  # even central moments have lost most of their digits by then
 MAX_MOMENT_MATRIX = 130  # its order; a solver then takes about a minute for each cell
 
@@ -33,4 +37,15 @@ def check_moments(order: int, coordinates: int, degree: int) -> None:
             f"Polynomials of degree {degree} that tie {coordinates} coordinates together need a "
             f"moment matrix of order {order:,}, and the limit is {MAX_MOMENT_MATRIX}. Use fewer "
             "coordinates or a lower degree, or powers of one coordinate at a time."
+        )
+
+
+def check_raised_order(cones: Iterable[Cone], rows: int) -> None:
+    """A higher order of relaxation only narrows a gap, so it is not worth a long solve."""
+    shapes = [cone.rows.shape for cone in cones if cone.kind == "psd"]
+    stored = sum(count * entries**2 for count, entries in shapes)
+    if stored > MAX_RAISED_ENTRIES * rows:
+        raise TooLarge(
+            f"At this order a solver would store {stored / rows:.1e} numbers for each row. The "
+            f"limit is {MAX_RAISED_ENTRIES:.0e}."
         )

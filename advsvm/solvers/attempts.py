@@ -10,6 +10,7 @@ from advsvm.errors import TooLarge
 from advsvm.reformulate.relaxation import convex_part, has_high_powers, relax
 from advsvm.reformulate.rules.general import General, GeneralProgram
 from advsvm.reformulate.scaling import Scaling, choose_scaling
+from advsvm.reformulate.sizes import check_raised_order
 from advsvm.solvers.anchors import anchors
 from advsvm.solvers.conic import (
     ScaledProgram,
@@ -25,10 +26,6 @@ from advsvm.spec.problem import Problem
 
 MAX_RESCALINGS = 3
 """Each corrects the units by up to four orders of magnitude."""
-
-MAX_RAISED_ENTRIES = 5_000_000
-"""For each row, the numbers that a solver stores for the LMIs of a higher order. A solve of that
-size takes up to a minute, and the next order is ten times larger or more."""
 
 
 @dataclass
@@ -90,7 +87,7 @@ def without_idle_moments(job: Job) -> Iterator[Candidate]:
 
 
 def of_order(order: int, job: Job) -> Iterator[Candidate]:
-    """A later program in the hierarchy of moment matrices, if it is new and not too large.
+    """A later program in the hierarchy of moment matrices, if it differs from the one before.
 
     An exact program can only gain digits, which is not worth a lift that mixes coordinates.
     """
@@ -99,14 +96,8 @@ def of_order(order: int, job: Job) -> Iterator[Candidate]:
         return
     if now.localised and now.monomials != before.monomials:
         program = job.rule.program(job.problem, tight=True, order=order)
-        if _lmi_entries(program) <= MAX_RAISED_ENTRIES * job.problem.n:
-            yield from solve_with_margin(ScaledProgram(program), job.options)
-
-
-def _lmi_entries(program: GeneralProgram) -> int:
-    """An interior-point solver keeps a dense matrix over the entries of each LMI."""
-    shapes = [cone.rows.shape for cone in program.set.cones if cone.kind == "psd"]
-    return sum(count * size**2 for count, size in shapes)
+        check_raised_order(program.set.cones, job.problem.n)
+        yield from solve_with_margin(ScaledProgram(program), job.options)
 
 
 def rescaled(job: Job) -> Iterator[Candidate]:

@@ -93,7 +93,7 @@ def test_an_input_certifies_only_with_its_retry(name, monkeypatch):
 
 def test_an_order_past_the_limit_leaves_the_bounds_of_the_one_before(monkeypatch):
     *problem, truth = CERTIFIED["raise_order"]
-    monkeypatch.setattr("advsvm.solvers.attempts.MAX_RAISED_ENTRIES", 1000)
+    monkeypatch.setattr("advsvm.reformulate.sizes.MAX_RAISED_ENTRIES", 1000)
     with pytest.warns(adv.UncertifiedWarning):
         proof = adv.worst_case(*problem).certificate
     assert proof.lower <= truth and proof.upper == pytest.approx(3 / 2, rel=1e-5)
