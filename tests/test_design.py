@@ -23,8 +23,8 @@ LAYERS = [
 # Everything that the package uses of CVXPY beyond its documented interface, by file. The two files
 # that read expression trees also rely on `.args`, `.copy`, and the names of CVXPY's classes.
 INTERNALS = {
-    "spec/atoms": """AffAtom _supports_diffengine _value_impl get_data graph_implementation
-        is_decr is_incr shape_from_args""",
+    "spec/atoms": """AffAtom Elementwise _supports_diffengine _value_impl get_data
+        graph_implementation is_atom_concave is_atom_convex is_decr is_incr shape_from_args""",
     "spec/trees": """AffAtom Elementwise
         is_atom_affine is_atom_concave is_atom_convex is_decr is_incr original_p""",
     "solvers/backend": "invert settings solve_via_data unpack",

@@ -68,7 +68,7 @@ class Referee:
         self.task, self.doubt = task, task.sample.disagreement(task.adversary, family)
         rows, space = task.rows, None
         if task.embedding is not None:
-            sigma = family.sigma if np.ndim(family.sigma) else None
+            sigma = family.row_sigma
             rows, space = task.embedding.rows(task.sample, sigma), task.embedding.space
         self.checker = Checker(rows, family, task.loss == "log", task.fit_intercept, space)
 

@@ -6,6 +6,7 @@ from typing import NoReturn
 import cvxpy as cp
 import numpy as np
 from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.atoms.elementwise.elementwise import Elementwise
 
 from advsvm.errors import SpecError
 
@@ -87,6 +88,39 @@ class Indicator(_Identity):
         raise SpecError(
             f"{self.text} has a meaning only in an Adversary's constraints or a region."
         )
+
+
+class Frozen(Elementwise):
+    """1 where a scale in ``row_data`` is zero, and else 0. It is only ever evaluated."""
+
+    def numeric(self, values: list[np.ndarray]) -> np.ndarray:
+        if not (np.isfinite(values[0]) & (values[0] >= 0)).all():
+            raise SpecError(
+                'With scale="row_data", every entry of row_data must be finite and not negative. '
+                "Use 0 for an entry that is exact."
+            )
+        return 1.0 * (values[0] == 0)
+
+    def sign_from_args(self) -> tuple[bool, bool]:
+        return True, False
+
+    def is_atom_convex(self) -> bool:
+        return False
+
+    def is_atom_concave(self) -> bool:
+        return False
+
+    def is_incr(self, idx: int) -> bool:
+        return False
+
+    def is_decr(self, idx: int) -> bool:
+        return False
+
+    def _grad(self, values: list[np.ndarray]) -> list[None]:
+        return [None]
+
+    def name(self) -> str:
+        return f"({self.args[0].name()} == 0)"
 
 
 class Risk(_Identity):

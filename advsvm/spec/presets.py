@@ -1,7 +1,7 @@
 """Named adversaries. Each is an ordinary spec, and gets its speed from its structure alone."""
 
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
 import cvxpy as cp
 import numpy as np
@@ -10,9 +10,12 @@ from numpy.typing import ArrayLike
 from advsvm.errors import SpecError
 from advsvm.spec.adversary import Adversary, E, outer
 from advsvm.spec.arrays import as_floats
+from advsvm.spec.atoms import Frozen
 from advsvm.spec.trees import square_root
 
 _RULES = ("auto", "neighbors")
+
+Scale = ArrayLike | str | None
 
 
 class _Preset(Adversary):
@@ -36,6 +39,84 @@ class _Preset(Adversary):
                 raise SpecError(f"{name} must be {what}, but it is {value!r}.")
 
 
+class _Scaled(_Preset):
+    """A bound on the size of ``δ / scale``. A subclass states it for any vector, in `_bound`."""
+
+    _DEFAULTS: ClassVar[dict[str, object]] = {"scale": None}
+    """Of parameters that version 0.1.0 lacked. Its pickles get them, and ``repr`` omits them."""
+
+    _spec: Any = None  # so that pickles store the parameters alone
+    _unbiased: ClassVar[bool] = False
+
+    def _bound(self, move: cp.Expression) -> cp.Constraint:
+        raise NotImplementedError
+
+    def _check(self, params: dict[str, Any]) -> None:
+        super()._check(params)
+        scale = params["scale"]
+        if isinstance(scale, str) and scale != "row_data":
+            raise SpecError(f'scale must be an array of shape (d,) or "row_data", not {scale!r}.')
+        if scale is None or isinstance(scale, str):
+            return
+        scale = as_floats(scale, "scale")
+        if scale.ndim != 1:
+            raise SpecError(
+                f"scale has shape {scale.shape}, but needs one number for each column. For one "
+                'for each entry, use scale="row_data", and pass the table as row_data.'
+            )
+        if (scale < 0).any():
+            raise SpecError("scale has negative entries. Use 0 to freeze a column.")
+
+    def _constraints(
+        self, xbar: cp.Expression, x: cp.Expression, row_data: cp.Expression | None
+    ) -> list:
+        mean = [E(xbar) == x] if self._unbiased else []
+        if self.scale is None:
+            return [*mean, self._bound(xbar - x)]
+        if isinstance(self.scale, str):
+            scale, frozen = _scale_of_each_entry(row_data, xbar.shape)
+            return [*mean, self._bound((xbar - x) / scale), cp.multiply(frozen, xbar - x) == 0]
+        scale = as_floats(self.scale, "scale")
+        if scale.size != xbar.size:
+            raise SpecError(
+                f"scale has {scale.size} entries, but a point has {xbar.size} coordinates. Give "
+                "one for each, with 0 for a column that is exact."
+            )
+        if scale.all():
+            return [*mean, self._bound((xbar - x) / scale.reshape(xbar.shape))]
+        if not scale.any():
+            return [*mean, self._bound(xbar - x), xbar == x]
+        noisy, frozen = np.flatnonzero(scale), np.flatnonzero(scale == 0)
+        move = (xbar[noisy] - x[noisy]) / scale[noisy]
+        return [*mean, self._bound(move), xbar[frozen] == x[frozen]]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for name, default in self._DEFAULTS.items():
+            self._params.setdefault(name, default)
+
+    def __repr__(self) -> str:
+        text = super().__repr__()
+        for name, default in self._DEFAULTS.items():
+            text = text.replace(f", {name}={default}", "")
+        return text
+
+
+def _scale_of_each_entry(
+    row_data: cp.Expression | None, shape: tuple[int, ...]
+) -> tuple[cp.Expression, cp.Expression]:
+    """The scales with 1 in place of 0, which cannot divide, and the marks of those entries."""
+    if row_data is None:
+        raise SpecError('scale="row_data" needs the scales. Pass row_data=, shaped like the rows.')
+    if row_data.shape != shape:
+        raise SpecError(
+            f'With scale="row_data", each row needs one scale for each coordinate: shape {shape}, '
+            f"not {row_data.shape}. np.broadcast_to(scales, X.shape) repeats them."
+        )
+    frozen = Frozen(row_data)
+    return row_data + frozen, frozen
+
+
 def _number(value: float | str) -> float:
     if isinstance(value, str):
         raise SpecError(
@@ -49,7 +130,7 @@ def _norm(v: cp.Expression, p: float) -> cp.Expression:
     return cp.norm(v, int(p) if p in (1, 2) else float(p)) if v.size > 1 else cp.norm1(v)
 
 
-class MeanNorm(_Preset):
+class MeanNorm(_Scaled):
     """Unbiased noise of bounded mean length: ``E δ = 0`` and ``E ‖δ‖_p <= sigma``.
 
     Parameters
@@ -58,6 +139,9 @@ class MeanNorm(_Preset):
         In the units of the data. The two rules work only in an estimator.
     p : float
         From 1 to ``np.inf``.
+    scale : array of shape (d,) or "row_data", optional
+        The bound is on ``δ / scale``, and 0 freezes a column. With ``"row_data"``, the array that
+        is passed as ``row_data`` holds a scale for each entry.
 
     Examples
     --------
@@ -67,21 +151,24 @@ class MeanNorm(_Preset):
       E(norm(xbar - x, 2)) <= 0.1
     """
 
-    def __init__(self, sigma: float | str, p: float = 2) -> None:
-        super().__init__(sigma=sigma, p=p)
+    _unbiased = True
 
-    @staticmethod
-    def _spec(xbar: cp.Expression, x: cp.Expression, sigma: float | str, p: float) -> list:
-        return [E(xbar) == x, E(_norm(xbar - x, p)) <= _number(sigma)]
+    def __init__(self, sigma: float | str, p: float = 2, scale: Scale = None) -> None:
+        super().__init__(sigma=sigma, p=p, scale=scale)
+
+    def _bound(self, move: cp.Expression) -> cp.Constraint:
+        return E(_norm(move, self.p)) <= _number(self.sigma)
 
 
-class MeanSquare(_Preset):
+class MeanSquare(_Scaled):
     """Unbiased noise of bounded total variance: ``E δ = 0`` and ``E ‖δ‖₂² <= sigma``.
 
     Parameters
     ----------
     sigma : float
         A variance summed over the coordinates, not a standard deviation.
+    scale : array of shape (d,) or "row_data", optional
+        As in `MeanNorm`.
 
     Examples
     --------
@@ -91,12 +178,13 @@ class MeanSquare(_Preset):
       E(sum_squares(xbar - x)) <= 0.5
     """
 
-    def __init__(self, sigma: float) -> None:
-        super().__init__(sigma=sigma)
+    _unbiased = True
 
-    @staticmethod
-    def _spec(xbar: cp.Expression, x: cp.Expression, sigma: float | str) -> list:
-        return [E(xbar) == x, E(cp.sum_squares(xbar - x)) <= _number(sigma)]
+    def __init__(self, sigma: float, scale: Scale = None) -> None:
+        super().__init__(sigma=sigma, scale=scale)
+
+    def _bound(self, move: cp.Expression) -> cp.Constraint:
+        return E(cp.sum_squares(move)) <= _number(self.sigma)
 
 
 class Covariance(_Preset):
@@ -137,7 +225,7 @@ class Covariance(_Preset):
         return [E(xbar) == x, E(outer(xbar - x)) << S]
 
 
-class Wasserstein(_Preset):
+class Wasserstein(_Scaled):
     """The Wasserstein ball around the rows: ``E ‖δ‖_p <= radius``, pooled over them.
 
     Parameters
@@ -148,6 +236,8 @@ class Wasserstein(_Preset):
         The norm that measures a move, from 1 to ``np.inf``.
     order : 1 or 2
         The type of the ball. With 2, the constraint is ``E ‖δ‖_p² <= radius²``.
+    scale : array of shape (d,) or "row_data", optional
+        As in `MeanNorm`.
 
     Examples
     --------
@@ -159,8 +249,10 @@ class Wasserstein(_Preset):
       E(sum_squares(xbar - x), pooled=True) <= 0.25
     """
 
-    def __init__(self, radius: float, p: float = 2, order: int = 1) -> None:
-        super().__init__(radius=radius, p=p, order=order)
+    _DEFAULTS: ClassVar[dict[str, object]] = {"order": 1, "scale": None}
+
+    def __init__(self, radius: float, p: float = 2, order: int = 1, scale: Scale = None) -> None:
+        super().__init__(radius=radius, p=p, order=order, scale=scale)
 
     def _check(self, params: dict[str, Any]) -> None:
         super()._check(params)
@@ -172,27 +264,26 @@ class Wasserstein(_Preset):
                 "an Adversary."
             )
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Version 0.1.0 had no ``order``."""
-        super().__setstate__(state)
-        self._params.setdefault("order", 1)
-
-    def __repr__(self) -> str:
-        return super().__repr__().replace(", order=1)", ")")
-
-    @staticmethod
-    def _spec(xbar: cp.Expression, x: cp.Expression, radius: float, p: float, order: int) -> list:
-        if order == 1:
-            cost = _norm(xbar - x, p)
-        elif p == 2 or xbar.size == 1:
-            cost = cp.sum_squares(xbar - x)
+    def _bound(self, move: cp.Expression) -> cp.Constraint:
+        if self.order == 1:
+            cost = _norm(move, self.p)
+        elif self.p == 2 or move.size == 1:
+            cost = cp.sum_squares(move)
         else:
-            cost = cp.square(_norm(xbar - x, p))
-        return [E(cost, pooled=True) <= _number(radius) ** order]
+            cost = cp.square(_norm(move, self.p))
+        return E(cost, pooled=True) <= _number(self.radius) ** self.order
 
 
-class Ball(_Preset):
+class Ball(_Scaled):
     """Any move of bounded length: ``‖δ‖_p <= radius`` almost surely.
+
+    Parameters
+    ----------
+    radius : float
+    p : float
+        From 1 to ``np.inf``.
+    scale : array of shape (d,) or "row_data", optional
+        As in `MeanNorm`.
 
     Examples
     --------
@@ -201,12 +292,11 @@ class Ball(_Preset):
       norm(xbar - x, 2) <= 1.0
     """
 
-    def __init__(self, radius: float, p: float = 2) -> None:
-        super().__init__(radius=radius, p=p)
+    def __init__(self, radius: float, p: float = 2, scale: Scale = None) -> None:
+        super().__init__(radius=radius, p=p, scale=scale)
 
-    @staticmethod
-    def _spec(xbar: cp.Expression, x: cp.Expression, radius: float, p: float) -> list:
-        return [_norm(xbar - x, p) <= _number(radius)]
+    def _bound(self, move: cp.Expression) -> cp.Constraint:
+        return _norm(move, self.p) <= _number(self.radius)
 
 
 class Box(_Preset):

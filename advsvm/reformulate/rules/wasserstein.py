@@ -92,7 +92,7 @@ class _PooledProgram(Program):
         self.movers = problem.loss.kinds(problem.n)[0]
         pieces = len(self.movers) * problem.loss.count
         flat = Loss(Interval(np.zeros((1, pieces, problem.d))), Interval(np.zeros((1, pieces))))
-        one = pose(flat, Wasserstein(ball.sigma, ball.p), np.zeros(problem.d))
+        one = pose(flat, Wasserstein(float(ball.sigma), ball.p), np.zeros(problem.d))
         self.unit = General(one, "cone", None).apply(one)
         self.set = simplices(problem).beside(replace(self.unit.set, h=problem.n * self.unit.set.h))
         self.scaling = term_scaling(problem, self.unit.scaling.step)
