@@ -96,3 +96,7 @@ ROUNDING_SHARE = 0.9
 
 SPARE_BUDGET_SHARE = 0.1
 """The share of ``tol`` that a weak adversary gives up, to keep some budget for rounding."""
+
+RESERVE_SHARE = 0.15
+"""The share of ``tol`` that an adversary gives up by staying inside its support. The room that it
+keeps cancels the last of the slope."""

@@ -24,7 +24,7 @@ from advsvm.spec.family import Family
 from advsvm.spec.losses import MaxAffine
 from advsvm.spec.presets import Wasserstein
 from advsvm.spec.problem import pose
-from advsvm.spec.structure import recognise
+from advsvm.spec.recognition import recognise
 from advsvm.spec.tracing import trace
 
 
@@ -97,7 +97,7 @@ def _pooled(adversary: Adversary, block: Block) -> Family | None:
         if not any(c.pooled for c in trace(adversary, (d,), block.row_data)):
             return None
         ball = recognise(adversary, d, block.row_data)
-    if ball is None or ball.kind != "wasserstein":
+    if not isinstance(ball, Family) or ball.kind != "wasserstein" or ball.units:
         raise SpecError(
             f"{adversary!r} pools a moment over all the rows, and on a Dask array only a plain "
             "Wasserstein ball of order 1 may do that. Use it alone, or audit on X.compute()."

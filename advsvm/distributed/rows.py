@@ -50,13 +50,19 @@ class DaskRows:
 
 def bundle(chunks: list[Chunk], n_classes: int) -> Bundle:
     """Wrap chunks, and count the state that training will give them."""
-    size = sum(footprint(size_of(chunk.X), len(chunk.y), n_classes) for chunk in chunks)
+    size = 0
+    for chunk in chunks:
+        moves = chunk.X.shape[1] if chunk.limits else 0
+        size += footprint(size_of(chunk.X), len(chunk.y), n_classes, moves)
     return Bundle(chunks, size)
 
 
-def footprint(data: int, rows: int, n_classes: int) -> int:
-    """The bytes of ``data`` together with its rows' labels, weights and state."""
-    return data + 8 * rows * (4 + 3 * n_classes)
+def footprint(data: int, rows: int, n_classes: int, moves: int) -> int:
+    """The bytes of ``data`` together with its rows' labels, weights and state.
+
+    That has a few numbers for each class, and under `Limits` a few ``moves`` of so many entries.
+    """
+    return data + 8 * rows * (4 + 4 * n_classes * (1 + moves))
 
 
 def _step(function: Callable[..., Sums], args: tuple, old: Bundle) -> Bundle:

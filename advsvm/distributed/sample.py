@@ -13,7 +13,7 @@ from advsvm.distributed.rows import Bundle, DaskRows, bundle, footprint
 from advsvm.errors import SpecError
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.family import Family
-from advsvm.spec.structure import recognise
+from advsvm.spec.recognition import NoFamily, recognise
 from advsvm.trainers.rows import MemoryRows
 
 
@@ -48,13 +48,15 @@ class DaskSample:
         present = census.totals * factors > 0
         self.classes = census.labels[present]
         self.size = float(max(census.totals @ factors, census.counts[present].sum()))
-        self.per_row: Adversary | None = None  # set when sigma varies over the rows
+        self.shape = sum(tally.rows for tally in census.tallies), census.n_features
+        self.reader: _Reader | None = None
 
     def rows(self, family: Family | None = None) -> DaskRows:
-        """The rows as a dedicated solver takes them. Each block finds its own ``sigma``."""
+        """The rows as a dedicated solver takes them. Each block finds its own part of the family."""
         census, K = self.census, len(self.classes)
-        encode = partial(_encode, census.labels, self.factors, self.classes, self.per_row)
-        sizes = [footprint(tally.size, tally.rows, K) for tally in census.tallies]
+        encode = partial(_encode, census.labels, self.factors, self.classes, self.reader)
+        moves = self.shape[1] if family is not None and family.limits else 0
+        sizes = [footprint(tally.size, tally.rows, K, moves) for tally in census.tallies]
         return DaskRows(census.workers, census.workers.map(encode, census.blocks), sizes, K)
 
     def shares(self) -> np.ndarray:
@@ -71,28 +73,27 @@ class DaskSample:
         return shares @ means, shares @ (variances + (means - shares @ means) ** 2)
 
     def family(self, adversary: Adversary) -> Family:
-        """The adversary's family, which every block must agree on, apart from ``sigma``."""
+        """The adversary's family. The blocks must agree on what is not said row by row."""
         census = self.census
-        found = census.workers.collect(partial(_family, adversary), census.blocks)
-        first = found[0]
-        alike = None not in found and all(
-            (f.kind, f.p) == (first.kind, first.p) and np.array_equal(f.matrix, first.matrix)
-            for f in found
+        for reader in (_Reader(adversary, by_entry=False), _Reader(adversary, by_entry=True)):
+            found = census.workers.collect(reader.outline, census.blocks)
+            first = found[0]
+            if isinstance(first, Family) and all(_alike(first, other) for other in found):
+                varies = np.ptp([f.sigma for f in found]) > 0
+                self.reader = reader if varies or first.limits else None
+                return replace(first, sigma=float(np.min(first.sigma)))
+            if not reader.by_entry and all(isinstance(other, NoFamily) for other in found):
+                break
+        reason = next((f.reason for f in found if isinstance(f, NoFamily)), "Its blocks differ")
+        raise SpecError(
+            f"{adversary!r} has no dedicated solver, and its compiled program needs every row in "
+            f"one place. {reason}. Put sup_expectation in the sites of consensus, or fit on "
+            "X.compute()."
         )
-        varies = alike and np.ptp([f.sigma for f in found]) > 0
-        if not alike or varies and first.kind == "wasserstein":
-            raise SpecError(
-                f"{adversary!r} has no dedicated solver, and its compiled program needs every row "
-                "in one place. On Dask arrays use MeanNorm, MeanSquare, Covariance, Wasserstein "
-                "of order 1 or a spec of the same structure. Otherwise, put sup_expectation in "
-                "the sites of consensus, or fit on X.compute()."
-            )
-        self.per_row = adversary if varies else None
-        return replace(first, sigma=float(first.sigma[0]))
 
     def disagreement(self, adversary: Adversary, family: Family) -> str | None:
         """Why the constraints as written may not be that family on some block, or None."""
-        compare = partial(_disagreement, adversary, family, self.per_row)
+        compare = partial(_disagreement, adversary, family, self.reader)
         return next(filter(None, self.census.workers.collect(compare, self.census.blocks)), None)
 
 
@@ -127,28 +128,49 @@ def _moments(labels: np.ndarray, factors: np.ndarray, block: Block) -> tuple:
     return weights.sum(), mean, np.maximum(squares, 0.0)
 
 
-def _recognise(adversary: Adversary, block: Block) -> Family | None:
-    with ONE_AT_A_TIME:
-        return recognise(adversary, block.X.shape[1], block.row_data, block.X)
+@dataclass(frozen=True)
+class _Reader:
+    """Finds a block's own family."""
+
+    adversary: Adversary
+    by_entry: bool
+
+    def __call__(self, block: Block) -> Family | NoFamily:
+        with ONE_AT_A_TIME:
+            return recognise(self.adversary, block.X.shape[1], block.row_data, block.X, by_entry=self.by_entry)
+
+    def outline(self, block: Block) -> Family | NoFamily:
+        """With the limits of one row, and the least and the greatest ``sigma``."""
+        found = self(block)
+        if isinstance(found, NoFamily):
+            return found
+        return replace(found.take(slice(1)), sigma=np.array([np.min(found.sigma), np.max(found.sigma)]))
 
 
-def _family(adversary: Adversary, block: Block) -> Family | None:
-    """The block's family, with the least and the greatest ``sigma`` in place of them all."""
-    found = _recognise(adversary, block)
-    return found and replace(found, sigma=(np.min(found.sigma), np.max(found.sigma)))
+def _alike(first: Family, other: Family | NoFamily) -> bool:
+    if isinstance(other, NoFamily):
+        return False
+    if first.limits is not None:
+        return other.limits is not None and bool(first.limits.pooled) == bool(other.limits.pooled)
+    same_units = other.units is None if first.units is None else first.units.same(other.units)
+    same_shape = (first.kind, first.p) == (other.kind, other.p) and same_units
+    pooled = first.kind in ("wasserstein", "wasserstein2")
+    same_budget = not pooled or np.ptp([first.sigma, other.sigma]) == 0
+    return same_shape and same_budget and np.array_equal(np.asarray(first.matrix), np.asarray(other.matrix))
 
 
-def _own_sigma(per_row: Adversary | None, block: Block) -> np.ndarray | None:
-    """Each row's ``sigma``, if that varies."""
-    found = None if per_row is None else _recognise(per_row, block)
-    return None if found is None else np.broadcast_to(found.sigma, block.weights.shape)
+def _own(reader: _Reader | None, block: Block) -> Family | None:
+    """The block's family, with a ``sigma`` for each row; or None if all blocks have the same."""
+    found = None if reader is None else reader(block)
+    if not isinstance(found, Family):
+        return None
+    return found if found.limits else replace(found, sigma=np.broadcast_to(found.sigma, block.weights.shape))
 
 
 def _disagreement(
-    adversary: Adversary, family: Family, per_row: Adversary | None, block: Block
+    adversary: Adversary, family: Family, reader: _Reader | None, block: Block
 ) -> str | None:
-    sigma = _own_sigma(per_row, block)
-    family = family if sigma is None else replace(family, sigma=sigma)
+    family = _own(reader, block) or family
     with ONE_AT_A_TIME:
         return disagreement(adversary, family, block.X, block.row_data)
 
@@ -157,10 +179,11 @@ def _encode(
     labels: np.ndarray,
     factors: np.ndarray,
     classes: np.ndarray,
-    per_row: Adversary | None,
+    reader: _Reader | None,
     block: Block,
 ) -> Bundle:
-    X, weights, sigma = block.X, _weights(labels, factors, block), _own_sigma(per_row, block)
+    X, weights, own = block.X, _weights(labels, factors, block), _own(reader, block)
     kept = slice(None) if weights.all() else np.flatnonzero(weights)
-    y, sigma = np.searchsorted(classes, block.y[kept]), None if sigma is None else sigma[kept]
-    return bundle(MemoryRows(X[kept], y, len(classes), weights[kept], sigma).chunks, len(classes))
+    rows = MemoryRows(X[kept], np.searchsorted(classes, block.y[kept]), len(classes), weights[kept])
+    rows = rows if own is None else rows.for_family(own.take(kept))
+    return bundle(rows.chunks, len(classes))

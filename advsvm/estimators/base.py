@@ -14,6 +14,7 @@ from advsvm.certify.families.candidate import Classifier
 from advsvm.distributed.blocks import is_dask
 from advsvm.distributed.predict import accuracy, by_block
 from advsvm.estimators.chunked import read_chunked
+from advsvm.estimators.dedicated import dedicated_family
 from advsvm.estimators.embedding import Embedding
 from advsvm.estimators.fair_training import solve_fairly
 from advsvm.estimators.fairness import group_rates, read_groups
@@ -46,6 +47,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
     max_iter: int | None
     warm_start: bool
     verbose: bool
+    alpha: float = 0.0  # for models that were pickled before it existed
 
     def fit(
         self,
@@ -64,7 +66,8 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         sample_weight : array of shape (n,), optional
             A weight of 2 equals a repeated row, and 0 a dropped one.
         row_data : array of shape (n, ...), optional
-            For an adversary whose function has a parameter of this name.
+            For an adversary whose function has a parameter of this name, or whose ``scale`` is
+            ``"row_data"``.
         sensitive_features : array of shape (n,) or (n, columns), optional
             Each row's group, for ``fairness``. Each combination of values is one group.
         """
@@ -119,6 +122,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
     def _check_options(self) -> None:
         check_choice("fit_intercept", self.fit_intercept, (True, False))
         check_choice("warm_start", self.warm_start, (True, False))
+        check_number("alpha", self.alpha, at_least=0)
         check_number("tol", self.tol, above=0)
         if self.max_iter is not None:
             check_count("max_iter", self.max_iter)
@@ -143,11 +147,12 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         task = Task(
             sample=sample,
             adversary=self.adversary_,
-            family=sample.family(self.adversary_),
+            family=dedicated_family(sample, self.adversary_),
             loss=self._loss,
             fit_intercept=bool(self.fit_intercept),
             form=getattr(self, "form", "auto"),
             solver=getattr(self, "solver", None),
+            alpha=float(self.alpha),
             tol=self.tol,
             max_iter=self.max_iter,
             start=getattr(self, "_start", None) if self.warm_start else None,
@@ -178,6 +183,13 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
                 f"The fairness bound was not met: the gap on the training rows is "
                 f"{self.fairness_gap_:.3g}, and max_gap={max_gap:g}. Scale the features, or "
                 "raise max_gap."
+            )
+        elif model.diverges:
+            message = (
+                "No finite weights are optimal: columns that the adversary cannot move separate "
+                "some rows from a class, so larger weights on them always do a little better. The "
+                f"fit stopped with weights of up to {np.abs(model.stored.coef).max():.3g}. Set "
+                "alpha, say to 1e-4, or give those columns some noise."
             )
         elif not model.W.any() and model.certificate.ok:
             message = (

@@ -1,6 +1,7 @@
 """The training objective of a two-class model in closed form, with its gradient.
 
-With ``h = 1 - y * score``, and ``w`` the difference of the two classes' weights:
+With ``h = 1 - y * score``, and ``w`` the difference of the two classes' weights in the family's
+units, it is the ridge plus:
 
 =============== =========================================
 ``norm``        ``loss + sigma * ‖w‖_q / 2``
@@ -17,6 +18,8 @@ import numpy as np
 
 from advsvm.spec.family import Family
 
+KINDS = ("norm", "wasserstein", "square", "covariance")
+
 
 @dataclass(frozen=True)
 class BinaryObjective:
@@ -26,6 +29,7 @@ class BinaryObjective:
     loss: str
     signs: np.ndarray
     weights: np.ndarray
+    alpha: float
 
     def __call__(
         self, w: np.ndarray, scores: np.ndarray, blur: float = 0.0
@@ -34,6 +38,13 @@ class BinaryObjective:
 
         ``blur`` rounds the hinge's corner, over a width of about that many margins.
         """
+        units, ridge = self.family.units, self.alpha / 2 * w @ w
+        exposed = w if units is None else units.weights(w[None])[0] * units.noisy
+        value, pull, slopes = self._loss(exposed, scores, blur)
+        pull = pull if units is None else units.moves(pull[units.noisy])
+        return value + ridge, pull + self.alpha * w, slopes
+
+    def _loss(self, w: np.ndarray, scores: np.ndarray, blur: float) -> tuple[float, np.ndarray, np.ndarray]:
         family, margins = self.family, self.signs * scores
         variance, penalty, pull = 0.0, 0.0, np.zeros_like(w)
         if family.kind in ("norm", "wasserstein"):

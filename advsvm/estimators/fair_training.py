@@ -16,12 +16,12 @@ from scipy import sparse
 from advsvm.certify.certificate import judge
 from advsvm.certify.families.candidate import Classifier
 from advsvm.errors import SpecError
-from advsvm.estimators.binary import BinaryObjective
+from advsvm.estimators.binary import KINDS, BinaryObjective
 from advsvm.estimators.fair_search import FairSearch
 from advsvm.estimators.fairness import Criterion
 from advsvm.estimators.kernels import dense
 from advsvm.estimators.rates import Rates
-from advsvm.estimators.training import FAST, Centred, Model, Referee, Task, solve
+from advsvm.estimators.training import Centred, Model, Referee, Task, solve
 from advsvm.spec.family import Family
 from advsvm.spec.interval import EPS
 from advsvm.trainers.design import shifted
@@ -38,9 +38,10 @@ def solve_fairly(
     gap_of: Callable[[Classifier], float],
 ) -> Model:
     """Search for the best model under the criterion. ``gap_of`` measures a model's predictions."""
-    if task.family is None:
+    if not isinstance(task.family, Family) or task.family.kind not in KINDS:
         raise SpecError(
-            f"{fairness!r} needs an adversary with a dedicated solver ({FAST}), and "
+            f"{fairness!r} needs an adversary with a dedicated solver in closed form (MeanNorm, "
+            "MeanSquare, Covariance, Wasserstein of order 1 or a spec of the same structure), and "
             f"{task.adversary!r} is not one."
         )
     centred = _centred(task.sample.X, task.fit_intercept)
@@ -103,7 +104,7 @@ def _search(
     task: Task, family: Family, centred: Centred, fairness: Criterion, rates: Rates
 ) -> FairSearch:
     sample = task.sample
-    objective = BinaryObjective(family, task.loss, 2.0 * sample.y - 1, sample.weights)
+    objective = BinaryObjective(family, task.loss, 2.0 * sample.y - 1, sample.weights, task.alpha)
     max_gap = math.inf if fairness.max_gap is None else fairness.max_gap
     strength = fairness.strength or 0.0
     return FairSearch(centred.X, objective, rates, max_gap, strength, task.fit_intercept)

@@ -18,7 +18,7 @@ from advsvm.estimators.merging import distinct_rows
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.arrays import as_floats
 from advsvm.spec.family import Family
-from advsvm.spec.structure import recognise
+from advsvm.spec.recognition import NoFamily, recognise
 from advsvm.spec.tracing import Constraint, trace
 from advsvm.trainers.rows import MemoryRows, Rows
 
@@ -43,12 +43,16 @@ class Sample:
     )
 
     def rows(self, family: Family | None = None) -> Rows:
-        """The rows as a dedicated solver takes them, with the family's ``sigma`` if it varies."""
-        sigma = family.sigma if family is not None and np.ndim(family.sigma) else None
-        return MemoryRows(self.X, self.y, len(self.classes), self.weights, sigma)
+        """The rows as a dedicated solver takes them, with what the family says of each."""
+        sigma, limits = (None, None) if family is None else (family.row_sigma, family.limits)
+        return MemoryRows(self.X, self.y, len(self.classes), self.weights, sigma, limits)
 
-    def family(self, adversary: Adversary) -> Family | None:
-        """What the adversary amounts to on these rows, if it has a dedicated solver."""
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.X.shape
+
+    def family(self, adversary: Adversary) -> Family | NoFamily:
+        """What the adversary amounts to on these rows, or why it has no dedicated solver."""
         return recognise(adversary, self.X.shape[1], self.row_data, self.X, self._trace(adversary))
 
     def disagreement(self, adversary: Adversary, family: Family) -> str | None:

@@ -13,7 +13,7 @@ from advsvm.spec.adversary import Adversary
 
 
 class RobustLogisticRegression(RobustClassifier):
-    """Multinomial logistic regression against a norm adversary, with a proof of optimality.
+    """Multinomial logistic regression against an adversary, with a proof of optimality.
 
     It minimises the weighted mean over the rows of the worst-case log-loss. Under
     ``MeanNorm(sigma, p)``, with ``q`` the exponent of the dual norm, that is
@@ -25,9 +25,10 @@ class RobustLogisticRegression(RobustClassifier):
     Parameters
     ----------
     adversary : Adversary, optional
-        ``MeanNorm``, ``Wasserstein``, or a spec of the same structure. The default is
-        ``MeanNorm("auto")``.
-    fit_intercept, fairness, class_weight, tol, max_iter, warm_start, verbose
+        ``MeanNorm``, ``Wasserstein``, or a spec of the same structure, with or without a scale for
+        each column. Two classes also take a ``Ball``, a ``Box``, or an interval for each entry. The
+        default is ``MeanNorm("auto")``.
+    fit_intercept, fairness, class_weight, tol, max_iter, warm_start, verbose, alpha
         As in `RobustSVC`.
 
     Attributes
@@ -59,6 +60,7 @@ class RobustLogisticRegression(RobustClassifier):
         max_iter: int | None = None,
         warm_start: bool = False,
         verbose: bool = False,
+        alpha: float = 0.0,
     ) -> None:
         self.adversary = adversary
         self.fit_intercept = fit_intercept
@@ -68,6 +70,7 @@ class RobustLogisticRegression(RobustClassifier):
         self.max_iter = max_iter
         self.warm_start = warm_start
         self.verbose = verbose
+        self.alpha = alpha
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class, with shape ``(n, n_classes)``."""

@@ -12,6 +12,7 @@ from advsvm.errors import SpecError
 from advsvm.estimators.inputs import Sample
 from advsvm.estimators.merging import distinct_rows
 from advsvm.spec.adversary import Adversary
+from advsvm.spec.arrays import as_floats
 from advsvm.spec.presets import MeanNorm
 
 
@@ -48,11 +49,16 @@ def _apply(rule: str, owner: Any, sample: Sample | None) -> float:
         )
     if sample is None:
         return 1.0
-    p = float(owner.p)
-    return auto_sigma(sample, p) if rule == "auto" else neighbors_sigma(sample, p)
+    if isinstance(owner.scale, str):
+        raise SpecError(f'{rule!r} needs one scale for each column. With "row_data", pass a number.')
+    p, d = float(owner.p), sample.shape[1]
+    scale = np.ones(d) if owner.scale is None else as_floats(owner.scale, "scale")
+    if len(scale) != d:
+        raise SpecError(f"scale has {len(scale)} entries, but X has {d} columns.")
+    return auto_sigma(sample, p, scale) if rule == "auto" else neighbors_sigma(sample, p, scale)
 
 
-def auto_sigma(sample: Sample, p: float) -> float:
+def auto_sigma(sample: Sample, p: float, scale: np.ndarray) -> float:
     """Our rule, ``0.3 * sqrt(2 * impurity * total variance / n)``, made of sums over the rows.
 
     The root is about the length that chance alone gives to the gradient of the mean loss.
@@ -60,7 +66,10 @@ def auto_sigma(sample: Sample, p: float) -> float:
     column that varies as the median one, so that a few in large units do not drown the others.
     """
     (means, variances), shares = sample.moments(), sample.shares()
-    varying = variances[variances > 1e-24 * np.maximum(means**2, variances.max())]  # not rounding
+    noisy = scale > 0
+    means, variances = means[noisy] / scale[noisy], variances[noisy] / scale[noisy] ** 2
+    rounding = 1e-24 * np.maximum(means**2, variances.max(initial=0.0))
+    varying = variances[variances > rounding]
     if not len(varying):
         return 0.0
     total = varying.sum() if sample.embedded else len(varying) * np.median(varying)
@@ -69,15 +78,18 @@ def auto_sigma(sample: Sample, p: float) -> float:
     return 0.3 * stretch * math.sqrt(2 * shares @ (1 - shares) * total / sample.size)
 
 
-def neighbors_sigma(sample: Sample, p: float) -> float:
+def neighbors_sigma(sample: Sample, p: float, scale: np.ndarray) -> float:
     """The paper's rule: the mean distance to the nearest other point, over ``sqrt(d)``.
 
     A copy of a row is not its neighbour, or else doubling every weight would give zero.
     """
-    first, group = distinct_rows([sample.X])
+    if not scale.any():
+        return 0.0
+    X = sample.X if (scale == 1).all() else sample.X[:, scale > 0] @ sparse.diags_array(1 / scale[scale > 0])
+    first, group = distinct_rows([X])
     if len(first) < 2:
         return 0.0
-    points = sample.X[first]
+    points = X[first]
     if not sparse.issparse(points):
         points -= points.mean(axis=0)  # distances come from inner products, which cancel far out
     elif p not in (1, 2):

@@ -27,8 +27,8 @@ class RobustSVC(RobustClassifier):
 
         ``sup E max_k ([k != y] + (w_k - w_y) @ xbar + c_k - c_y)``,
 
-    where the supremum runs over the distributions of ``xbar`` that the adversary allows. There is
-    no other regulariser, and the intercepts ``c`` are neither perturbed nor penalised.
+    where the supremum runs over the distributions of ``xbar`` that the adversary allows. With
+    ``alpha=0`` there is no other regulariser. The intercepts ``c`` are neither perturbed nor penalised.
 
     Parameters
     ----------
@@ -58,6 +58,10 @@ class RobustSVC(RobustClassifier):
         Start a dedicated solver from the last fit that was made with this option.
     verbose : bool
         Show a progress bar with the current gap.
+    alpha : float
+        Adds ``alpha / 2`` times the sum of the squares of ``coef_`` to the objective, and to its
+        certificate. It keeps the weights of frozen columns finite. With a kernel, it is the
+        squared norm in feature space.
 
     Attributes
     ----------
@@ -113,6 +117,7 @@ class RobustSVC(RobustClassifier):
         max_iter: int | None = None,
         warm_start: bool = False,
         verbose: bool = False,
+        alpha: float = 0.0,
     ) -> None:
         self.adversary = adversary
         self.fit_intercept = fit_intercept
@@ -128,6 +133,7 @@ class RobustSVC(RobustClassifier):
         self.max_iter = max_iter
         self.warm_start = warm_start
         self.verbose = verbose
+        self.alpha = alpha
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

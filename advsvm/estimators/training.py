@@ -1,5 +1,6 @@
 """Hand a training problem to a dedicated solver or to the compiler, and judge what comes back."""
 
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,23 +10,29 @@ import numpy as np
 from scipy import sparse
 
 from advsvm.certify.certificate import Certificate, cause, judge
-from advsvm.certify.families.candidate import Classifier
+from advsvm.certify.families.candidate import Classifier, Hints
+from advsvm.certify.families import ridge
 from advsvm.certify.families.checker import Checker, constant_upper
 from advsvm.errors import AdvsvmError, SpecError
+from advsvm.certify.families.comparison import PLAIN
 from advsvm.estimators.embedding import Embedding
 from advsvm.estimators.inputs import Sample
 from advsvm.estimators.kernels import dense
 from advsvm.solvers.training import train_compiled
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.family import Family
+from advsvm.spec.interval import EPS, Interval
+from advsvm.spec.recognition import NoFamily
+from advsvm.trainers.families.choice import refusal
 from advsvm.trainers.maximisers import maximiser
 from advsvm.trainers.proposer import Proposer, reported
 from advsvm.trainers.rows import MemoryRows, Rows
 from advsvm.trainers.train import Callback, train
 
-FAST = "MeanNorm, MeanSquare, Covariance, Wasserstein of order 1 or a spec of the same structure"
 _DENSE_ENTRIES = 10**7
-_BACKUP_VARIABLES = 30_000  # a few seconds of Clarabel
+_QUICK_VARIABLES = 30_000  # a few seconds of Clarabel
+_INSTANT_VARIABLES = 3_000  # a fraction of a second, and less than loading a row solver takes
+_FIT_DEPTH = 6  # the calls between whoever called RobustSVC.fit and a warning of `_compiled`
 _LARGEST_ENTRY = 1e150  # the squares of larger ones overflow, in any solver
 _KERNEL_VARIABLES = 300_000  # as many as may be added to a program, for a kernel's lower bound
 _CONSTANT_TIE = 1e-7  # a conic solver's accuracy: a model must win by more to displace W = 0
@@ -41,11 +48,12 @@ class Task:
 
     sample: Sample
     adversary: Adversary
-    family: Family | None
+    family: Family | NoFamily
     loss: str
     fit_intercept: bool
     form: str
     solver: str | None
+    alpha: float
     tol: float
     max_iter: int | None
     start: Any
@@ -54,7 +62,13 @@ class Task:
 
     @cached_property
     def rows(self) -> Rows:
-        return self.sample.rows(self.family)
+        return self.sample.rows(self.family if isinstance(self.family, Family) else None)
+
+    @property
+    def variables(self) -> int:
+        """About how many the compiled program has."""
+        (n, d), is_matrix = self.sample.shape, getattr(self.family, "kind", None) == "covariance"
+        return n * len(self.sample.classes) * d * (d if is_matrix else 1)
 
     def store(self, W: np.ndarray, intercept: np.ndarray) -> Classifier:
         """The model that the estimator keeps, and that the upper bound is for."""
@@ -68,15 +82,14 @@ class Referee:
         self.task, self.doubt = task, task.sample.disagreement(task.adversary, family)
         rows, space = task.rows, None
         if task.embedding is not None:
-            sigma = family.row_sigma
-            rows, space = task.embedding.rows(task.sample, sigma), task.embedding.space
-        self.checker = Checker(rows, family, task.loss == "log", task.fit_intercept, space)
+            rows, space = task.embedding.rows(task.sample, family.row_sigma), task.embedding.space
+        self.checker = Checker(rows, family, task.loss == "log", task.fit_intercept, space, task.alpha)
 
     def bounds(self, model: Classifier) -> tuple[float, float]:
         """The best lower bound that the checker has proved, and its upper bound for this model."""
         if self.doubt is not None:
             return 0.0, np.inf
-        return self.checker.lower, self.checker.upper(model, maximiser(self.checker.family))
+        return self.checker.lower, self.checker.upper(model, Hints(maximiser(self.checker.family)))
 
 
 @dataclass(frozen=True)
@@ -102,44 +115,70 @@ class Model:
     n_iter: int
     state: Any = None
     solved: bool = False  # the convex part is certified, and only a fair search leaves a gap
+    diverges: bool = False
 
 
 def solve(
     task: Task, progress: Callback, referee: Referee | None = None, centred: Centred | None = None
 ) -> Model:
-    """Minimise the mean worst-case loss."""
-    if task.family is not None and task.form in ("auto", "direct"):
-        referee = referee or Referee(task, task.family)
-        model = _direct(task, task.family, progress, referee, centred)
-        if not model.certificate.ok and _small(task, task.family):
-            with suppress(AdvsvmError):
-                backup = _constant_if_optimal(task, _compiled(task))
-                return backup if backup.certificate.ok else model
-        return model
-    if task.loss == "log":
+    """Minimise the mean worst-case loss, plus the ridge."""
+    family = task.family
+    if task.loss == "log" and (reason := _log_loss_refusal(task)):
+        raise SpecError(reason)
+    if isinstance(family, NoFamily):
+        if task.form == "direct":
+            raise SpecError(
+                f'form="direct" needs an adversary with a dedicated solver. {family.reason}. Leave '
+                'form="auto" to train it as a compiled program.'
+            )
+        return _instead_of_direct(task, f"No dedicated solver applies: {family.reason}.", progress)
+    instant = family.limits and _may_compile(task) and task.variables <= _INSTANT_VARIABLES
+    if task.form not in ("auto", "direct") or instant:
+        return _instead_of_direct(task, "", progress)
+
+    model = _direct(task, family, progress, referee or Referee(task, family), centred)
+    # On the four plain moments, a large compiled program would do no better than their solvers.
+    affordable = task.variables <= _QUICK_VARIABLES or family.kind not in PLAIN or family.units
+    if not model.certificate.ok and affordable and _may_compile(task):
+        with suppress(AdvsvmError):
+            why = f"The dedicated solver left a gap of {model.certificate.gap:.1e}."
+            backup = _instead_of_direct(task, why, None)
+            return backup if backup.certificate.ok else model
+    return model
+
+
+def _log_loss_refusal(task: Task) -> str | None:
+    family = task.family if isinstance(task.family, Family) else None
+    reason = refusal(family, len(task.sample.classes))
+    return reason and f"{task.adversary!r} will not do. {reason}"
+
+
+def _may_compile(task: Task) -> bool:
+    """Whether the compiled program may stand in for a dedicated solver."""
+    free = (task.form, task.loss, task.max_iter) == ("auto", "hinge", None)
+    return free and isinstance(task.sample, Sample) and abs(task.sample.X).max() <= _LARGEST_ENTRY
+
+
+def _instead_of_direct(task: Task, why: str, progress: Callback | None) -> Model:
+    """Train by the compiled program. If that is slow and was not asked for, say ``why`` first."""
+    n, d = task.sample.shape
+    if sparse.issparse(task.sample.X) and n * d > _DENSE_ENTRIES:
         raise SpecError(
-            f"The log-loss needs a first-moment adversary, not {task.adversary!r}. Use MeanNorm or "
-            "Wasserstein of order 1, or train RobustSVC, which takes any adversary."
+            f"A compiled program would make this {n:,} x {d:,} sparse matrix dense. {why} Leave "
+            'form="auto", and use an adversary with a dedicated solver, such as MeanNorm, '
+            "MeanSquare, Wasserstein or Ball."
         )
-    if task.form == "direct":
-        raise SpecError(
-            f'form="direct" needs an adversary with a dedicated solver ({FAST}), and '
-            f'{task.adversary!r} is not one. Leave form="auto" to train it as a compiled program.'
+    if task.form == "auto" and task.variables > _QUICK_VARIABLES:
+        warnings.warn(
+            f"{why} So this fit uses a conic program of about {task.variables:,} variables, which "
+            'may take minutes. Change that constraint, or pass form="cone" to go on in silence.',
+            UserWarning,
+            _FIT_DEPTH + (task.embedding is None),
         )
     model = _compiled(task)
-    progress(1, model.certificate.lower, model.certificate.upper)
+    if progress:
+        progress(1, model.certificate.lower, model.certificate.upper)
     return _constant_if_optimal(task, model)
-
-
-def _small(task: Task, family: Family) -> bool:
-    """Whether the compiled program may stand in for a dedicated solver that gave up."""
-    free = (task.form, task.loss, task.max_iter) == ("auto", "hinge", None)
-    if not (free and isinstance(task.sample, Sample)):
-        return False
-    if abs(task.sample.X).max() > _LARGEST_ENTRY:
-        return False
-    (n, d), K = task.sample.X.shape, len(task.sample.classes)
-    return n * K * d * (d if family.kind == "covariance" else 1) <= _BACKUP_VARIABLES
 
 
 def _direct(
@@ -157,6 +196,7 @@ def _direct(
         family,
         loss=task.loss,
         fit_intercept=task.fit_intercept,
+        alpha=task.alpha,
         tol=task.tol,
         max_iter=task.max_iter,
         start=task.start,
@@ -172,20 +212,13 @@ def _direct(
     elif task.embedding is not None:
         hint = f"{_KERNEL_HINT} {hint}"
     certificate = judge(*referee.bounds(stored), 0.0, tol=task.tol, hint=referee.doubt or hint)
-    return Model(fit.W, intercept, stored, certificate, "direct", max(fit.n_iter, 1), fit.state)
+    return Model(fit.W, intercept, stored, certificate, "direct", max(fit.n_iter, 1), fit.state, diverges=fit.diverges)
 
 
 def _compiled(task: Task) -> Model:
-    sample = task.sample
-    n, d = sample.X.shape
-    if sparse.issparse(sample.X) and n * d > _DENSE_ENTRIES:
-        raise SpecError(
-            f"A compiled program would make this {n:,} x {d:,} sparse matrix dense. Leave "
-            f'form="auto", and use an adversary with a dedicated solver: {FAST}.'
-        )
     if task.embedding is not None:
         return _compiled_with_kernel(task, task.embedding)
-    W, intercept, certificate, form = _train_compiled(task, dense(sample.X))
+    W, intercept, certificate, form = _train_compiled(task, dense(task.sample.X))
     return Model(W, intercept, task.store(W, intercept), certificate, form, 1)
 
 
@@ -198,7 +231,12 @@ def _compiled_with_kernel(task: Task, embedding: Embedding) -> Model:
     X = space.easier_rows(sample.y) if affordable else sample.X
     W, intercept, bounds, form = _train_compiled(task, X)
     stored = task.store(W[:, :rank], intercept)
-    upper = space.transfer_upper(stored, X, W, intercept, bounds.upper)
+    upper = bounds.upper
+    if task.alpha:  # the program's ridge makes way for that of the stored model
+        own = Interval(reported(W, intercept).coef.ravel())
+        upper = float((upper - own.dot(own) * (task.alpha / 2)).high)
+    upper = space.transfer_upper(stored, X, W, intercept, upper)
+    upper = (upper + ridge.value(task.alpha, Interval(stored.coef), space)) * (1 + EPS)
     lower, hint = bounds.lower, f"{_KERNEL_HINT} {cause(bounds)}".strip()
     if not affordable:
         lower = 0.0
@@ -225,6 +263,7 @@ def _train_compiled(task: Task, X: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
         tol=task.tol,
         max_iter=task.max_iter,
         names=sample.index,
+        alpha=task.alpha,
     )
 
 

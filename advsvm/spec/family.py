@@ -38,6 +38,19 @@ class Units:
             moves[..., self.noisy] = measured @ np.linalg.inv(self.measure).T
         return moves
 
+    def weights(self, W: Array) -> Array:
+        """The weights ``(k, d)`` on measured columns that give the same scores as ``W``."""
+        new, part = W.copy(), W[:, self.noisy]
+        diagonal = self.measure.ndim == 1
+        new[:, self.noisy] = part / self.measure if diagonal else part @ np.linalg.inv(self.measure)
+        return new
+
+    def weights_back(self, W: Array) -> Array:
+        """The inverse of `weights`."""
+        new, part = W.copy(), W[:, self.noisy]
+        new[:, self.noisy] = part * self.measure if self.measure.ndim == 1 else part @ self.measure
+        return new
+
     def same(self, other: "Units | None") -> bool:
         if other is None:
             return False
@@ -83,6 +96,21 @@ class Family:
     def unbiased(self) -> bool:
         """For a family without ``limits``: whether ``E δ = 0``."""
         return self.kind in ("norm", "square", "covariance")
+
+    @property
+    def guide_is_by_pair(self) -> bool:
+        """Whether the adversary's moves are described by one vector for each two classes."""
+        return self.kind in ("wasserstein", "wasserstein2", "ball")
+
+    def takes_log_loss(self, n_classes: int) -> bool:
+        """A first moment adds the same penalty to any loss with the hinge's slopes. With two
+        classes and a support alone, the worst point of a row is the same for any loss."""
+        if self.kind in ("norm", "wasserstein"):
+            return True
+        if self.limits is None:
+            return n_classes == 2 and self.kind == "ball"
+        sure = all(budget.scope == "surely" for budget in self.limits.budgets)
+        return n_classes == 2 and sure and not self.limits.unbiased.any()
 
     @property
     def row_sigma(self) -> Array | None:

@@ -102,6 +102,17 @@ def _family(constraints: tuple[Constraint, ...], at: Evaluator, d: int, by_entry
     return Family("intervals" if _only_intervals(limits) else "budgets", limits=limits)
 
 
+def as_ball(limits: Limits) -> Family | None:
+    """Intervals that all rows share, and that are centred at ``x``, as a ball of the ∞-norm."""
+    shared = len(limits.high) == 1 and np.array_equal(limits.low, -limits.high)
+    if not shared or limits.budgets or limits.unbiased.any() or not limits.high.any():
+        return None
+    radii, noisy = limits.high[0], limits.high[0] > 0
+    if (radii == radii[0]).all():
+        return Family("ball", float(radii[0]), np.inf)
+    return Family("ball", 1.0, np.inf, units=Units(noisy, 1 / radii[noisy]))
+
+
 @contextmanager
 def _quoting(c: Constraint) -> Iterator[None]:
     try:

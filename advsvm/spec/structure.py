@@ -49,20 +49,6 @@ def term(c: Constraint, problem: Problem) -> Term | None:
     return _term(c, problem.on(problem.X[:, None]), problem.d)
 
 
-def recognise(
-    adversary: Adversary,
-    d: int,
-    row_data: Any = None,
-    X: Any = None,
-    traced: tuple[Constraint, ...] | None = None,
-) -> Family | None:
-    """The family of an adversary, if it has one. ``X`` is read only if a bound depends on it.
-
-    ``traced`` holds the adversary's constraints, if the caller has them already.
-    """
-    return family(_traced_terms(adversary, d, row_data, X, traced))
-
-
 def rotation_invariant(adversary: Adversary, d: int, row_data: Any = None) -> bool:
     """Whether the adversary sees ``δ`` only through its mean and Euclidean length."""
     at = Evaluator({} if row_data is None else {"row_data": row_data[:, None]})
@@ -132,22 +118,6 @@ def homogeneous(problem: Problem) -> bool:
         else scales(c.left) and scales(c.right) or scales(c.slack)
         for c in others
     )
-
-
-def _traced_terms(
-    adversary: Adversary,
-    d: int,
-    row_data: Any,
-    X: Any,
-    traced: tuple[Constraint, ...] | None = None,
-) -> list[Term] | None:
-    leaves = {} if X is None or sp.issparse(X) else {"x": X[:, None]}
-    if row_data is not None:
-        row_data = as_floats(row_data, "row_data", infinite=True)
-        if not row_data.ndim:
-            raise SpecError("row_data is a single number, but needs one entry for each row.")
-        leaves["row_data"] = row_data[:, None]
-    return _terms(traced or trace(adversary, (d,), row_data), Evaluator(leaves), d)
 
 
 def _terms(constraints: tuple[Constraint, ...], at: Evaluator, d: int) -> list[Term] | None:

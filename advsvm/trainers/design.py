@@ -1,20 +1,20 @@
 """The products with a chunk's features. A model is ``(k, d + 1)``, its intercepts last."""
 
-from typing import Any
-
 import numpy as np
 import scipy.sparse as sp
 
+from advsvm.certify.families.rows import Matrix
+from advsvm.spec.family import Units
 from advsvm.trainers.jit import kernel
 
 SMALL_PRODUCT = 2**19  # up to this many multiplications, BLAS does not copy its operands first
-GRAM_ROWS = 1024
+GRAM_ROWS = 1024  # so many rows are copied at a time, which keeps them in the cache
 
 
 class Design:
     """Features ``X``, dense or CSR, and a last column equal to ``bias`` (1, or 0 for none)."""
 
-    def __init__(self, X: Any, bias: float) -> None:
+    def __init__(self, X: Matrix, bias: float) -> None:
         self.X, self.bias = X, bias
 
     def scores(self, V: np.ndarray) -> np.ndarray:
@@ -27,7 +27,7 @@ class Design:
             np.matmul(self.X[rows], W, out=scores[rows])
         return scores
 
-    def pull(self, R: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    def gradient(self, R: np.ndarray, totals: np.ndarray) -> np.ndarray:
         """The gradient in the model, from that in the scores and its column ``totals``."""
         if isinstance(self.X, np.ndarray):
             parts = (R[rows].T @ self.X[rows] for rows in self._slabs(len(totals), 256))
@@ -36,24 +36,19 @@ class Design:
             product = R.T @ self.X
         return np.concatenate([product, self.bias * totals[:, None]], axis=1)
 
-    def torn(self, faces: np.ndarray) -> tuple["Design", Any]:
-        """Shrink to the rows that are torn between classes; return the design and the rows."""
+    def tied(self, faces: np.ndarray) -> tuple["Design", np.ndarray | slice]:
+        """Shrink to the rows on which classes tie; return the design and the rows."""
         rows = np.flatnonzero(np.count_nonzero(faces, axis=1) > 1)
         return Design(self.X[rows], self.bias), rows
 
     def face_product(self, U: np.ndarray, faces: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Score with ``U``, centre each row's scores on its face of the simplex, and pull back."""
+        """Score with ``U``, centre each row's scores on its face of the simplex, and go back."""
         if isinstance(self.X, np.ndarray) and len(U) > 1:
             product = np.zeros_like(U)
             _face_product(self.X, self.bias, U, faces, weights, product)
             return product
-        R = self.scores(U) + self.bias * U[:, -1]
-        if len(U) == 1:
-            R *= (weights * faces[:, 0] * faces[:, 1] / (faces[:, 0] + faces[:, 1]))[:, None]
-        else:
-            R -= (np.vecdot(R, faces) / faces.sum(axis=1))[:, None]
-            R *= faces * weights[:, None]
-        return self.pull(R, R.sum(axis=0))
+        R = on_faces(self.scores(U) + self.bias * U[:, -1], faces, weights)
+        return self.gradient(R, R.sum(axis=0))
 
     def diagonal(self, weights: np.ndarray) -> np.ndarray:
         """The weighted sum of squares of each feature."""
@@ -75,6 +70,15 @@ class Design:
         n, d = self.X.shape
         size = max(least, SMALL_PRODUCT // (k * d + 1))
         return [slice(start, start + size) for start in range(0, n, size)]
+
+
+def on_faces(scores: np.ndarray, faces: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each row's Hessian in its scores, times these. One score stands for the second of two."""
+    if scores.shape[1] == 1:
+        first, second = faces.T
+        return scores * (weights * first * second / (first + second))[:, None]
+    centred = scores - (np.vecdot(scores, faces) / faces.sum(axis=1))[:, None]
+    return centred * (faces * weights[:, None])
 
 
 @kernel
@@ -115,15 +119,30 @@ def _face_product(
                 out[k, d] += share * bias
 
 
-def column_squares(X: Any, weights: np.ndarray) -> np.ndarray:
+def column_squares(X: Matrix, weights: np.ndarray) -> np.ndarray:
     """The weighted sum of squares of each column."""
-    return weights @ X.power(2) if sp.issparse(X) else np.einsum("i,ij,ij->j", weights, X, X)
+    if isinstance(X, np.ndarray):
+        return np.einsum("i,ij,ij->j", weights, X, X)
+    return weights @ X.power(2)
 
 
-def shifted(X: Any, shift: np.ndarray) -> Any:
+def shifted(X: Matrix, shift: np.ndarray) -> Matrix:
     """``X - shift``. Only columns that are nearly full have a shift, so sparse stays sparse."""
     if not shift.any():
         return X
     if sp.issparse(X):
         return X - sp.csr_array(np.ones((X.shape[0], 1))) @ sp.csr_array(shift[None])
     return X - shift
+
+
+def in_units(X: Matrix, units: Units | None) -> Matrix:
+    """The rows with their noisy columns as the adversary measures them, and the others as given."""
+    if units is None:
+        return X
+    if units.measure.ndim == 1:
+        factors = np.ones(len(units.noisy))
+        factors[units.noisy] = units.measure
+        return X * factors if isinstance(X, np.ndarray) else X @ sp.diags_array(factors, format="csr")
+    mapped = X.copy() if isinstance(X, np.ndarray) else X.toarray()
+    mapped[:, units.noisy] = units.measured(mapped)
+    return mapped

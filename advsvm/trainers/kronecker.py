@@ -5,12 +5,24 @@ centred features, and the adversary's as ``Λ ⊗ diag(r)``. One change of basis
 one for the features make both diagonal. The latter is the costly part, and serves many steps.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.linalg import lapack
 
 from advsvm.trainers import passes
-from advsvm.trainers.newton import Operator
 from advsvm.trainers.objective import Objective, Point
+
+Operator = Callable[[np.ndarray], np.ndarray]
+
+LEAST_VARIANCE, LEAST_EIGENVALUE = 1e-3, 1e-13
+"""Floors on the features' curvature: of a column's mean square, and of the largest eigenvalue."""
+
+EVENNESS = 0.05
+"""This share of the mean is added to every link between classes, since one matrix on the classes
+has to serve all the features."""
+
+TINY = 1e-100
 
 
 class Kronecker:
@@ -19,30 +31,32 @@ class Kronecker:
     def __init__(self, objective: Objective, point: Point, damping: float, full: bool) -> None:
         self.objective, space = objective, objective.space
         sums = objective.rows.reduce(passes.mean_hessian, point.query, full)
-        self.links, total = sums["links"], sums["links"].sum() + 1e-300
+        self.edges, total = sums["edges"], sums["edges"].sum() + TINY**3
         self.mean, gram = sums["sum"][:, :-1] / total * space.bias, sums["gram"] / total
-        self.squares, self.axes = space.scale[:-1] ** 2, None
+        self.squares, self.ridge = space.scale[:-1] ** 2, objective.ridge.diagonal[:-1]
+        self.axes = None
         if not full:
-            self.values = np.maximum(gram - space.own_squares(self.mean[0]), 1e-3 * gram)
+            self.values = np.maximum(gram - space.own_squares(self.mean[0]), LEAST_VARIANCE * gram)
             return
-        classes, ridge = objective.curvature(point)
-        self.unit = unit = (classes.diagonal().mean() * ridge + damping * self.squares) ** -0.5
+        classes, columns = objective.curvature(point)
+        diagonal = classes.diagonal().mean() * columns + damping * self.squares + self.ridge
+        self.unit = unit = diagonal**-0.5
         gram = (gram[:-1, :-1] - self.mean.T * self.mean) * unit * unit[:, None]
         values, axes = np.linalg.eigh(gram)
-        self.values = np.maximum(values, 1e-13 * values[-1])
+        self.values = np.maximum(values, LEAST_EIGENVALUE * values[-1])
         # Products with the axes are bound by memory, and need little precision.
         self.axes, self.shares = axes.astype(np.float32), (axes * unit[:, None]) ** 2
-        self.squares = self.squares @ self.shares
+        self.squares, self.ridge = self.squares @ self.shares, self.ridge @ self.shares
 
     def inverse(self, point: Point, damping: float) -> Operator:
         """The inverse at ``point``, with the adversary's curvature as it is there."""
         objective, space = self.objective, self.objective.space
-        classes, ridge = objective.curvature(point)
-        ridge = ridge if self.axes is None else ridge @ self.shares
-        mixes, bends = self._class_basis(classes)
-        diagonal = np.vstack([self.values, ridge, self.squares])
-        weights = 1 / ((bends * [1, 1, damping]) @ diagonal)
-        offsets = 1 / (bends[:, 0] + damping * bends[:, 2])
+        classes, columns = objective.curvature(point)
+        columns = columns if self.axes is None else columns @ self.shares
+        mixes, by_class = self._class_basis(classes)
+        by_feature = np.vstack([self.values, columns, damping * self.squares + self.ridge])
+        weights = 1 / (by_class @ by_feature)
+        offsets = 1 / (by_class[:, 0] + damping * by_class[:, 2])
         soften = self._soften(point, mixes, weights)
 
         def inverse(G: np.ndarray) -> np.ndarray:
@@ -67,11 +81,11 @@ class Kronecker:
         """A basis that suits ``C`` and ``Λ``, and the diagonals of ``C``, ``Λ`` and ``I`` in it."""
         k = len(classes)
         if k == 1:
-            return np.ones((1, 1)), np.array([[self.links[0], classes[0, 0], 1.0]])
+            return np.ones((1, 1)), np.array([[self.edges[0], classes[0, 0], 1.0]])
         C = np.zeros((k, k))
-        C[passes.class_pairs(k)] = -(np.abs(self.links) + 0.05 * self.links.mean() + 1e-100)
+        C[passes.class_pairs(k)] = -(np.abs(self.edges) + EVENNESS * self.edges.mean() + TINY)
         C += C.T - np.diag(C.sum(axis=0) + C.sum(axis=1))
-        classes = classes + (0.05 * classes.trace() / k + 1e-100) * np.eye(k)
+        classes = classes + (EVENNESS * classes.trace() / k + TINY) * np.eye(k)
         mixes = lapack.dsygv(C / C.trace(), classes / classes.trace())[1]
         return mixes, np.abs([np.vecdot(mixes.T, mixes.T @ B) for B in (C, classes, np.eye(k))]).T
 

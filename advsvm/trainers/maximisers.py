@@ -4,8 +4,8 @@ import numpy as np
 
 from advsvm.certify.families.candidate import Maximiser
 from advsvm.spec.family import Family
-from advsvm.trainers.interior import Covariance
-from advsvm.trainers.losses import Block
+from advsvm.trainers.families.covariance import Covariance
+from advsvm.trainers.losses import RowState
 from advsvm.trainers.simplex import worst_weights
 
 SMOOTHINGS = (1e-4, 1e-8, 1e-11)
@@ -29,7 +29,8 @@ def _under_covariance(pieces: np.ndarray, positions: np.ndarray, sigma: np.ndarr
     masses = np.zeros(pieces.shape)
     # Dividing a row's pieces and its noise alike changes no mass.
     unit = np.maximum(np.sqrt(sigma) * lengths.max(), 1.0)
-    block = Block(pieces / unit[:, None], masses, masses, np.ones(len(pieces)), sigma / unit**2)
+    labels, weights = np.zeros(len(pieces), int), np.ones(len(pieces))
+    rows = RowState(pieces / unit[:, None], masses, masses, labels, weights, sigma / unit**2)
     for smoothing in SMOOTHINGS:
-        Covariance(basis, lengths**2, smoothing, smoothing, DAMPING).reply(block)
-    return block.P
+        Covariance(basis, lengths**2, smoothing, smoothing, DAMPING).reply(rows)
+    return rows.P

@@ -1,40 +1,69 @@
-"""The training objective, smoothed in stages, as the optimiser sees it."""
+"""The training objective, smoothed in stages, as the loop sees it. A family subclasses it."""
 
-from dataclasses import dataclass
-from typing import Any, cast
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
-from scipy.linalg import helmert
 from scipy.special import entr
 
-from advsvm.certify.families.whitening import Whitening
-from advsvm.spec.family import Family
-from advsvm.trainers import passes
-from advsvm.trainers.interior import Covariance, Variance
-from advsvm.trainers.losses import Barrier, Hinge, Log, Loss, Square
-from advsvm.trainers.penalty import Penalty, Ties
+from advsvm.certify.budget import SPARE_BUDGET_SHARE
+from advsvm.certify.families.candidate import Hints, Reply
+from advsvm.trainers import passes, repairs
+from advsvm.trainers.cholesky import MAX_FACTORED, rows_hessian
+from advsvm.trainers.losses import Barrier, Hinge, Log, Loss
+from advsvm.trainers.ridge import Ridge
 from advsvm.trainers.rows import Rows, Sums
 from advsvm.trainers.smoothing import Smoothing
 from advsvm.trainers.space import Space
 
-_RIDGE = 1e-15  # of a Laplacian's trace, for classes that fall into groups with no link between
+Detail = TypeVar("Detail")
+
+NEGLIGIBLE_GRADIENT = 1e-9
+"""On features of size one, tilting the masses can cancel so much without any help from moves."""
+
+LEAST_SHARE = 1e-20
+"""Stands in for the weight of a class that has none, whose logarithm would be infinite."""
+
+FIRST_EAGERNESS, EAGERNESS = 0.15, 0.7
+"""A stage ends when a step promises less than this share of what the next stage would gain. The
+first stage is solved better, since its anchors are arbitrary."""
+
+SHARPENING = 0.3
+"""What a full step does to the blur of the Hessian."""
+
+RISE_AFTER = {1: 1.5, 2: 1.0}
+LEAST_RISE = 0.5
+"""The level rises faster after a stage that took only so many steps."""
+
+
+class Ties(NamedTuple):
+    """Stiff directions ``A[r] ⊗ z[r]``, and the curvature among them."""
+
+    A: np.ndarray
+    z: np.ndarray
+    stiffness: np.ndarray
 
 
 @dataclass
-class Point:
+class Point(Generic[Detail]):
     """A model, with the smoothed objective there and the adversary's reply."""
 
     query: passes.Query
     sums: Sums
-    term: Any
+    detail: Detail
+    """What the family keeps of its own part of the reply."""
     gradient: np.ndarray
     value: float
     upper: float
-    """The true objective, or a little more. Its rounding is not counted."""
-    worth: float
-    """The reply's expected linearised loss at the zero model: a lower bound, were it balanced."""
-    pull: float
-    """What the multipliers pay for leaving their anchors."""
+    """An estimate of the true objective."""
+    dual: float
+    """Against the reply, any model loses at least this plus ``<gradient, model>``."""
+    proximal: float
+    """What the reply pays for leaving its anchors."""
+    promise: float = np.inf
+    """Of the step that led here: the fall along it, to first order."""
 
     @property
     def V(self) -> np.ndarray:
@@ -46,39 +75,78 @@ class Point:
         return self.sums["lost"] > 0
 
 
-class Objective:
-    """The mean loss with no adversary. Subclasses add one, through the methods at the end."""
+@dataclass(frozen=True)
+class Setting:
+    """A training problem, apart from its adversary."""
+
+    rows: Rows
+    space: Space
+    frame: passes.Frame
+    log: bool
+    alpha: float
+    tol: float
+
+
+class Objective(Generic[Detail]):
+    """The mean loss with no adversary, and the ridge.
+
+    A family overrides the methods in the second half. The least it gives is `reply`, `moves`,
+    `add_hessian` and `budget`.
+    """
 
     sees_common = False
     """Whether adding one vector to every class's weights changes the objective."""
-    frozen: np.ndarray | None = None
-    """Columns along which there is no noise, if there is some along others."""
+    has_tails = False
+    """Whether the adversary can reach any row's margin, however large, at some cost to the hinge."""
+    max_factored = MAX_FACTORED
+    estimates_hold = True
+    """Whether a point's ``upper`` can be trusted to compare it with those of other stages."""
+    matrix_free = True
+    """Whether a step can be found without forming the Hessian."""
 
-    def __init__(self, rows: Rows, space: Space, frame: passes.Frame, log: bool) -> None:
-        self.rows, self.space, self.frame, self.log = rows, space, frame, log
-        self.piecewise = not log
+    def __init__(self, setting: Setting) -> None:
+        self.rows, self.space, self.frame = setting.rows, setting.space, setting.frame
+        self.log, self.tol = setting.log, setting.tol
+        self.ridge = Ridge(setting.alpha, setting.space)
+        self.piecewise = not self.log
+        """Whether the loss is the hinge's augmented Lagrangian, which is piecewise quadratic."""
+        self.newton = self.piecewise
+        """Whether to take Newton's steps, and not quasi-Newton ones."""
+        self.frozen = None if self.space.noisy is None else np.flatnonzero(~self.space.noisy)
+        """Where there is no noise, if there is some elsewhere: as `repairs.tilted` takes it."""
         self.stage = self.serial = 0
-        self.smooth(Smoothing(), None)
+        self.smoothing = Smoothing()
 
-    def barrier_pays(self, iteration: int) -> bool:
-        """Whether a barrier is worth its cost, after so many iterations without one."""
-        return True
+    def evaluate(self, V: np.ndarray) -> Point[Detail]:
+        return self.completed(self.reply(V))
 
-    def smooth(self, smoothing: Smoothing, point: Point | None) -> None:
-        """Start a stage, anchored at ``point``."""
-        self.stage, self.smoothing = self.stage + 1, smoothing
+    def slack(self, point: Point[Detail]) -> float:
+        """The part of the gap that is due to smoothing, which no descent in this stage closes."""
+        return point.upper - point.dual - self.space.dot(point.gradient, point.V)
 
-    def evaluate(self, V: np.ndarray) -> Point:
-        """One pass over the rows."""
-        self.serial += 1
-        query = passes.Query(self.frame, V, self.loss(V), self.stage, self.serial)
-        sums = self.rows.reduce(passes.evaluate, query)
-        value, upper, pull = sums["values"]
-        worth = value - self.space.dot(sums["gradient"], V) if self.log else sums["flows"].sum()
-        point = Point(query, sums, None, sums["gradient"], value, upper, worth, pull)
-        self.complete(point)
-        point.gradient = self.gradient(point, sums)
+    def completed(self, point: Point[Detail]) -> Point[Detail]:
+        """With the whole gradient, and the ridge."""
+        point.gradient = self._gradient(point)
+        if self.ridge.alpha:
+            ridge = self.space.dot(self.ridge.gradient(point.V), point.V) / 2
+            point.value, point.upper = point.value + ridge, point.upper + ridge
+            point.dual -= ridge
         return point
+
+    def pass_over_rows(self, V: np.ndarray, loss: Loss, detail: Detail) -> Point[Detail]:
+        """The rows' own part of a point."""
+        self.serial += 1
+        query = passes.Query(self.frame, V, loss, self.stage, self.serial)
+        sums = self.rows.reduce(passes.evaluate, query)
+        value, upper, proximal = sums["values"]
+        dual = value - self.space.dot(sums["gradient"], V) if self.log else sums["flows"].sum()
+        return Point(query, sums, detail, sums["gradient"], value, upper, dual, proximal)
+
+    def plain_loss(self) -> Loss:
+        """The loss of a row that does not move, as smoothed in this stage."""
+        if self.log:
+            return Log(exact=self.smoothing.barrier > 0)
+        return (Barrier if self.smoothing.barrier else Hinge)(self.smoothing)
 
     def constant_model(self) -> tuple[np.ndarray, float]:
         """The best intercepts for ``W = 0``, and their loss, which no adversary can change."""
@@ -87,201 +155,192 @@ class Objective:
         if not self.frame.bias:
             return np.zeros(K), np.log(K) if self.log else 1.0
         if self.log:
-            return np.log(np.maximum(shares, 1e-20)), entr(shares).sum()
+            return np.log(np.maximum(shares, LEAST_SHARE)), entr(shares).sum()
         return 1.0 * (shares > 0.5), min(1.0, 2 * (1 - shares.max()))
 
     def unshare(self, step: np.ndarray) -> np.ndarray:
         """Take out of ``step`` what the objective cannot see, lest rounding pile up there."""
         if len(step) > 1:
-            flat = step[:, -1:] if self.sees_common else step
-            flat -= flat.sum(axis=0) / len(step)
+            mean = step.sum(axis=0) / len(step)
+            if self.sees_common:
+                mean[:-1] -= self.space.exposed(mean[:-1])
+            step -= mean
         return step
 
-    def loss(self, V: np.ndarray) -> Loss:
-        """The rows' loss in this stage."""
-        if self.log:
-            return Log(exact=self.smoothing.barrier > 0)
-        return (Barrier if self.smoothing.barrier else Hinge)(self.smoothing)
+    def hessian(self, point: Point[Detail]) -> np.ndarray:
+        """The upper blocks of the Hessian, of shape ``(k, d + 1, k, d + 1)``."""
+        H = self.rows_hessian(point)
+        self.add_hessian(point, H)
+        if self.ridge.alpha:
+            self.ridge.add_hessian(H)
+        return H
 
-    def complete(self, point: Point) -> None:
-        """Add what does not come from the rows to the point's values."""
+    def product(self, point: Point[Detail], U: np.ndarray) -> np.ndarray:
+        """The Hessian times ``U``."""
+        image = self.loss_product(point, U)
+        return image + self.ridge.gradient(U) if self.ridge.alpha else image
 
-    def gradient(self, point: Point, sums: Sums) -> np.ndarray:
-        """The whole gradient, against the reply that ``sums`` describes."""
-        return sums["gradient"]
+    def forecast(self, point: Point[Detail]) -> float:
+        """A guess at what the checker would prove from this point's reply. It takes no pass."""
+        imbalance = point.gradient[:, -1:]
+        error = (point.gradient - imbalance * self.space.mean)[:, :-1]
+        dual = point.dual - 0.5 * np.abs(imbalance).sum()
+        if self._is_negligible(error):
+            return float(dual)
+        share, rest = self.budget(point, error)
+        if self._is_negligible(rest):
+            return float(dual / max(share, 1.0))
+        if self.ridge.alpha:  # which absorbs a slope for the price of its square
+            charge = self.space.inner(rest, rest).sum() / (2 * self.ridge.alpha)
+            return float((dual - charge) / max(share, 1.0))
+        # Tilting the masses cancels the rest, and leaves an error as large for the moves.
+        size = self._size(self.moves(point))
+        return float(dual / (max(share, 1.0) + self._size(rest) / size)) if size else 0.0
 
-    def budget(self, point: Point, error: np.ndarray) -> tuple[float, np.ndarray]:
+    def may_prove(self, point: Point[Detail], target: float, ceiling: float) -> bool:
+        """Whether the reply is worth a check, by ever closer and dearer guesses at its bound."""
+        if not (point.dual >= target and (hoped := self.forecast(point)) >= target):
+            return False
+        # With axes a check costs only a few passes. But a guess above the ceiling is wrong.
+        if self.space.has_axes and hoped <= ceiling:
+            return True
+        return self._closer_forecast(point) >= target
+
+    def _closer_forecast(self, point: Point[Detail]) -> float:
+        """A guess that counts what balancing the classes does to the gradient, in one pass."""
+        repair = repairs.balanced(point.sums["flows"], self.frame)
+        sums = self.rows.reduce(repairs.repaired_sums, point.query, repair)
+        change = 0.0 if self.log else sums["flows"].sum() - point.sums["flows"].sum()
+        repaired = replace(point, sums=sums, dual=point.dual + change)
+        repaired.gradient = self._gradient(repaired)
+        return self.forecast(repaired)
+
+    def replies(self, point: Point[Detail]) -> Iterator[Reply]:
+        """The reply at ``point`` as the checker takes it, after ever dearer repairs."""
+        repair, directions = repairs.balanced(point.sums["flows"], self.frame), self.frozen
+        width = point.V.shape[1]
+        if directions is None or self.ridge.alpha:
+            yield self._proposal(point, repair)
+        if directions is None and self._is_negligible(point.gradient[:, :-1]):
+            directions = np.arange(width - 1)
+        if directions is not None and self._may_tilt(point, directions):
+            # The moves go on cancelling what they did, less a part that is worth a share of tol.
+            others = point.gradient - point.sums["gradient"]
+            worth, spare = self.space.dot(self._padded(self.moves(point)), point.V), SPARE_BUDGET_SHARE * self.tol
+            others[:, :-1] -= self.moves(point) * (spare / max(worth, spare))
+            repair = repairs.tilted(self.rows, point.query, repair, directions, others, self.tol)
+            yield self._proposal(point, repair)
+
+    def diverges(self, point: Point[Detail]) -> bool:
+        """Whether larger weights along the frozen directions would always do better.
+
+        If a row's loss falls for ever as its margin grows, each of its masses is positive. A finite
+        optimum balances such masses, so there is none if balancing them empties some.
+        """
+        if self.ridge.alpha or self.frozen is None or not (self.log or self.has_tails):
+            return False
+        may_tilt = self._may_tilt(point, self.frozen)
+        return may_tilt and repairs.empties(self.rows, point.query, self.frozen)
+
+    def _may_tilt(self, point: Point[Detail], directions: np.ndarray) -> bool:
+        return self.space.has_axes and len(point.V) * (directions.shape[-1] + 1) <= MAX_FACTORED
+
+    def _proposal(self, point: Point[Detail], repair: repairs.Repair) -> Reply:
+        masses: Callable = partial(repairs.masses, point.query, repair)
+        return Reply(masses, self.guide(point))
+
+    def _gradient(self, point: Point[Detail]) -> np.ndarray:
+        gradient = point.sums["gradient"].copy()
+        gradient[:, :-1] += self.moves(point)
+        return gradient + self.ridge.gradient(point.V) if self.ridge.alpha else gradient
+
+    def _size(self, weights: np.ndarray) -> float:
+        return self.space.size(self._padded(weights))
+
+    @staticmethod
+    def _padded(weights: np.ndarray) -> np.ndarray:
+        """As a model, with zero intercepts."""
+        padded = np.zeros((len(weights), weights.shape[1] + 1))
+        padded[:, :-1] = weights
+        return padded
+
+    def _is_negligible(self, gradient: np.ndarray) -> bool:
+        return self._size(gradient) <= min(NEGLIGIBLE_GRADIENT, self.tol)
+
+    # ---- What a family overrides ----
+
+    def first_model(self, V: np.ndarray) -> np.ndarray:
+        """Where a run starts that is given ``V``."""
+        return V
+
+    def smooth(self, smoothing: Smoothing, point: Point[Detail] | None) -> None:
+        """Start a stage, anchored at ``point``."""
+        self.stage, self.smoothing = self.stage + 1, smoothing
+
+    def rise(self, point: Point[Detail], promise: float, slack: float, steps: int) -> float:
+        """How far the level is to rise, or zero if this stage is not settled yet.
+
+        The last step promised so much, and ``slack`` is the part of the gap that is due to the
+        smoothing. The stage has taken so many ``steps``.
+        """
+        eagerness = EAGERNESS if self.smoothing.level or self.log else FIRST_EAGERNESS
+        settled = promise <= eagerness * min(slack, point.proximal)
+        return RISE_AFTER.get(steps, LEAST_RISE) if settled else 0.0
+
+    def learn(self, length: float) -> None:
+        """Take note of a step, which was ``length`` times its direction."""
+        self.smoothing.blur *= SHARPENING if length >= 1 else 1.0
+
+    def distance(self, point: Point[Detail], upper: float) -> float:
+        """About how far the run is from its end, by which its progress is judged."""
+        return upper - self.forecast(point)
+
+    def barrier_pays(self, iteration: int) -> bool:
+        """Whether a barrier is worth its cost, after so many iterations without one."""
+        return True
+
+    def reply(self, V: np.ndarray) -> Point[Detail]:
+        """The values at ``V``, without the ridge."""
+        raise NotImplementedError
+
+    def moves(self, point: Point[Detail]) -> np.ndarray:
+        """What the adversary's moves add to the gradient in the weights."""
+        return np.zeros_like(point.V[:, :-1])
+
+    def budget(self, point: Point[Detail], error: np.ndarray) -> tuple[float, np.ndarray]:
         """The share of its budget the adversary needs to cancel ``error`` too, and what remains."""
         return 1.0, error
 
-    def guide(self, point: Point) -> np.ndarray | None:
+    def guide(self, point: Point[Detail]) -> np.ndarray | None:
         """How the adversary moves the rows, as the checker's `Reply` describes it."""
         return None
 
-    def add_hessian(self, point: Point, H: np.ndarray) -> None:
-        """Add the adversary's curvature to ``H``, of shape ``(k, d + 1, k, d + 1)``."""
+    def hints(self, point: Point[Detail] | None) -> Hints:
+        """What the checker needs for a tight bound on the model, or on ``W = 0`` for None."""
+        return Hints()
 
-    def curvature(self, point: Point) -> tuple[np.ndarray, np.ndarray]:
-        """``Λ`` and ``r`` such that the bulk of that curvature is about ``Λ ⊗ diag(r)``."""
+    def rows_hessian(self, point: Point[Detail]) -> np.ndarray:
+        """The part of `hessian` that comes from the masses, for rows that do not move."""
+        return rows_hessian(self.rows.reduce(passes.hessian, point.query)["grams"], len(point.V))
+
+    def add_hessian(self, point: Point[Detail], H: np.ndarray) -> None:
+        """Add the part that comes from the moves."""
+
+    def loss_product(self, point: Point[Detail], U: np.ndarray) -> np.ndarray:
+        """Both parts times ``U``. Only Newton's steps need it."""
+        return self.rows.reduce(passes.product, point.query, U)["product"]
+
+    def curvature(self, point: Point[Detail]) -> tuple[np.ndarray, np.ndarray]:
+        """``Λ`` and ``r`` such that the bulk of the moves' part is about ``Λ ⊗ diag(r)``."""
         return np.zeros((len(point.V),) * 2), np.zeros(point.V.shape[1] - 1)
 
-    def ties(self, point: Point) -> Ties | None:
-        """Its stiff part, if any."""
+    def ties(self, point: Point[Detail]) -> Ties | None:
+        """The few directions in which it is far stiffer than that."""
         return None
 
-    def product(self, point: Point, W: np.ndarray) -> Any:
-        """That curvature times the weights ``W``."""
-        return 0.0
 
+class Unopposed(Objective[None]):
+    """An adversary that has no budget."""
 
-class FirstMoment(Objective):
-    """The mean loss plus a penalty."""
-
-    def __init__(
-        self, rows: Rows, space: Space, frame: passes.Frame, log: bool, family: Family
-    ) -> None:
-        self.penalty = Penalty(family, frame.sigma, space)
-        self.sees_common = family.kind == "norm"
-        super().__init__(rows, space, frame, log)
-
-    def smooth(self, smoothing: Smoothing, point: Point | None) -> None:
-        super().smooth(smoothing, point)
-        self.penalty.advance(smoothing, None if point is None else point.term)
-
-    def complete(self, point: Point) -> None:
-        point.term = term = self.penalty.evaluate(point.V[:, :-1])
-        point.value += term.value
-        point.upper += term.upper
-        point.pull += term.pull
-
-    def gradient(self, point: Point, sums: Sums) -> np.ndarray:
-        gradient = sums["gradient"].copy()
-        gradient[:, :-1] += self.penalty.gradient(point.term)
-        return gradient
-
-    def budget(self, point: Point, error: np.ndarray) -> tuple[float, np.ndarray]:
-        return self.penalty.budget(point.term, error)
-
-    def guide(self, point: Point) -> np.ndarray | None:
-        if self.sees_common or len(point.V) == 1:
-            return None
-        return self.frame.sigma * point.term.lam[:, None] * point.term.norms.z
-
-    def add_hessian(self, point: Point, H: np.ndarray) -> None:
-        self.penalty.add_hessian(point.term, H)
-
-    def curvature(self, point: Point) -> tuple[np.ndarray, np.ndarray]:
-        return self.penalty.curvature(point.term)
-
-    def ties(self, point: Point) -> Ties | None:
-        return self.penalty.ties(point.term)
-
-    def product(self, point: Point, W: np.ndarray) -> np.ndarray:
-        return self.penalty.product(point.term, W)
-
-
-class SecondMoment(Objective):
-    """The mean worst-case hinge, which sees the weights through their Gram matrix in a metric."""
-
-    def __init__(
-        self, rows: Rows, space: Space, frame: passes.Frame, metric: np.ndarray | None
-    ) -> None:
-        super().__init__(rows, space, frame, log=False)
-        self.piecewise, self.metric = False, metric
-        self.largest = max(space.facts["max_sigma"], frame.sigma)
-        if metric is not None:
-            whitening = Whitening.of(metric)
-            self.unroot, self.frozen = whitening.white, whitening.frozen
-            self.root = whitening.root
-
-    def barrier_pays(self, iteration: int) -> bool:
-        K = self.frame.n_classes
-        return K > 2 and iteration >= 40 + self.space.facts["rows"] * K**3 / 3000
-
-    def loss(self, V: np.ndarray) -> Loss:
-        if self.smoothing.barrier:
-            return self._interior(Variance, V)
-        return Square(self._distances(self._whiten(V[:, :-1])), self.smoothing.eps)
-
-    def gradient(self, point: Point, sums: Sums) -> np.ndarray:
-        gradient, W = sums["gradient"].copy(), point.V[:, :-1]
-        moves = self._spread(sums) @ W
-        gradient[:, :-1] += moves if self.metric is None else moves @ self.root @ self.root.T
-        return gradient
-
-    def budget(self, point: Point, error: np.ndarray) -> tuple[float, np.ndarray]:
-        # The adversary makes the moves that would suit other weights, chosen to cancel the error.
-        M = self._spread(point.sums)
-        size = M.trace() + 1e-300
-        common = size / len(M) ** 2 * (len(M) > 1)  # fills the null space of M
-        change = np.linalg.solve(M + common + _RIDGE * size * np.eye(len(M)), error)
-        if self.metric is not None:
-            change = change @ self.unroot
-        cancelled = M @ change if self.metric is None else M @ change @ self.root.T
-        return self.stretch(point, self._whiten(point.V[:, :-1]) - change), error - cancelled
-
-    def stretch(self, point: Point, U: np.ndarray) -> float:
-        """The largest share of any row's budget that moves along ``U`` would take."""
-        return np.max(self._distances(U) / self.guide(point))
-
-    def guide(self, point: Point) -> np.ndarray:
-        distances = self._distances(self._whiten(point.V[:, :-1]))
-        return distances + 2 * self.smoothing.eps**2 / self.largest
-
-    def add_hessian(self, point: Point, H: np.ndarray) -> None:
-        M = self._spread(point.sums)
-        if self.metric is None:
-            np.einsum("jaka->jka", H)[..., :-1] += M[..., None]
-        else:
-            H[:, :-1, :, :-1] += M[:, None, :, None] * self.metric[:, None]
-        if not self.smoothing.barrier:  # the quasi-Newton updates learn the rest, of low rank
-            return
-        K, W = len(H), np.pad(point.V[:, :-1], ((0, 0), (0, 1)))
-        if self.metric is not None:
-            W[:, :-1] = W[:, :-1] @ self.metric
-        sums = self.rows.reduce(passes.couplings, point.query)
-        mixed = sums["mixed"].reshape(K, K, K, -1).transpose(0, 3, 1, 2) @ W
-        H += mixed + mixed.transpose(2, 3, 0, 1)
-        H += np.einsum("jkml,ka,lb->jamb", sums["within"].reshape(4 * [K]), W, W, optimize=True)
-
-    def curvature(self, point: Point) -> tuple[np.ndarray, np.ndarray]:
-        ridge = np.ones(point.V.shape[1] - 1) if self.metric is None else self.metric.diagonal()
-        return self._spread(point.sums), ridge
-
-    def _spread(self, sums: Sums) -> np.ndarray:
-        return sums["spread"][1:, 1:] if self.frame.n_classes == 2 else sums["spread"]
-
-    def _interior(self, kind: type[Covariance], V: np.ndarray) -> Covariance:
-        contrasts, smoothing = helmert(len(V)), self.smoothing
-        U = contrasts @ self._whiten(V[:, :-1])
-        U = np.pad(U, ((0, 0), (0, max(0, len(U) - U.shape[1]))))
-        axes, lengths, _ = np.linalg.svd(U, full_matrices=False)
-        mu = smoothing.barrier / len(V) or 0.01 * smoothing.eps
-        return kind(contrasts.T @ axes, lengths**2, smoothing.eps, mu)
-
-    def _whiten(self, W: np.ndarray) -> np.ndarray:
-        return W if self.metric is None else W @ self.root
-
-    def _distances(self, U: np.ndarray) -> np.ndarray:
-        if len(U) == 1:
-            return np.abs(self.space.cross(U, U)) * (1 - np.eye(2))
-        U = U - U.sum(axis=0) / len(U)
-        gram = self.space.cross(U, U)
-        lengths = gram.diagonal()
-        return np.maximum(lengths[:, None] + lengths - (gram + gram.T), 0.0)
-
-
-class MatrixMoment(SecondMoment):
-    """A bound on the whole covariance. With two classes it is `SecondMoment` in a metric."""
-
-    def loss(self, V: np.ndarray) -> Loss:
-        return self._interior(Covariance, V)
-
-    def stretch(self, point: Point, U: np.ndarray) -> float:
-        positions = self.guide(point)  # whose columns are orthogonal
-        shares = (positions / np.vecdot(positions.T, positions.T)).T @ U
-        return np.linalg.eigvalsh(shares @ shares.T)[-1]
-
-    def guide(self, point: Point) -> np.ndarray:
-        loss = cast(Covariance, point.query.loss)
-        return loss.basis * np.sqrt(loss.eigenvalues + loss.eps**2 / self.largest)
+    def reply(self, V: np.ndarray) -> Point[None]:
+        return self.pass_over_rows(V, self.plain_loss(), None)

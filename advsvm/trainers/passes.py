@@ -1,19 +1,20 @@
 """What runs on each chunk. Every pass is told all it needs to rebuild the chunk's state."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, cast
 
 import numpy as np
 
-from advsvm.trainers.design import Design, column_squares, shifted
-from advsvm.trainers.interior import Covariance
+from advsvm.certify.families.rows import Matrix
+from advsvm.spec.family import Units
+from advsvm.trainers.design import Design, column_squares, in_units, shifted
 from advsvm.trainers.jit import kernel
-from advsvm.trainers.losses import Block, Hinge, Log, Loss
+from advsvm.trainers.losses import Loss, RowState
 from advsvm.trainers.rows import Chunk, Sums
 
-ENTRIES_PER_BLOCK = 2**21  # bounds the memory of the edges, and the time of a compiled call
+ENTRIES_AT_ONCE = 2**21
+"""Bounds the memory of the edges, and the time of a compiled call."""
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,11 @@ class Frame:
 
     n_classes: int
     bias: float
+    units: Units | None
     shift: np.ndarray
     total_weight: float
     sigma: float
-    design: Callable[[Any, float], Design]
+    design: Callable[[Matrix, float], Design]
 
 
 @dataclass(frozen=True)
@@ -41,25 +43,16 @@ class Query:
     stage: int
     serial: int
 
-
-@dataclass(frozen=True)
-class Repair:
-    """A change to the replies ``p``, in three steps.
-
-    Masses below ``least`` go back to the label ``y``, and so does all but ``keep[y, k]`` of the
-    mass on class ``k``. Then ``p_k`` is multiplied by ``1 + z_k - p·z``, for the scores ``z`` of
-    the model ``tilt``.
-    """
-
-    keep: np.ndarray
-    least: float = 0.0
-    tilt: np.ndarray | None = None
+    def reply(self, chunk: Chunk, rows: RowState, design: Design) -> Sums:
+        """Work out the adversary's reply, given the pieces. Sum its values and their gradient."""
+        values = sum((self.loss.reply(part) for _, part in parts(rows)), np.zeros(3))
+        return {"values": values, **linearised(self, rows, design)}
 
 
-def survey(chunk: Chunk, n_classes: int) -> Sums:
+def survey(chunk: Chunk, n_classes: int, units: Units | None) -> Sums:
     """Forget any earlier fit, and sum what the choice of frame needs."""
     chunk.state.clear()
-    X, weights = chunk.X, chunk.weights
+    X, weights = _features(chunk, units), chunk.weights
     sigma = np.zeros(len(weights)) if chunk.sigma is None else chunk.sigma
     return {
         "rows": len(weights),
@@ -72,122 +65,117 @@ def survey(chunk: Chunk, n_classes: int) -> Sums:
     }
 
 
-def moments(chunk: Chunk, shift: np.ndarray) -> Sums:
+def moments(chunk: Chunk, units: Units | None, shift: np.ndarray) -> Sums:
     """The sums of the shifted columns and of their squares."""
-    X = shifted(chunk.X, shift)
+    X = shifted(_features(chunk, units), shift)
     return {"sum": chunk.weights @ X, "squares": column_squares(X, chunk.weights)}
 
 
+def _features(chunk: Chunk, units: Units | None) -> Matrix:
+    if "features" not in chunk.state:
+        chunk.state["features"] = in_units(chunk.X, units)
+    return chunk.state["features"]
+
+
 def evaluate(chunk: Chunk, query: Query) -> Sums:
-    """The loss and its gradient. A new stage anchors the replies where the last one left them."""
+    """The loss and its gradient. A new stage anchors the masses where the last one left them."""
     state, frame = chunk.state, query.frame
-    lost = "block" not in state
+    lost = "rows" not in state
     if lost:
-        P = state["replies"] if "replies" in state else np.eye(frame.n_classes)[chunk.y]
+        P = state["masses"] if "masses" in state else np.eye(frame.n_classes)[chunk.y]
         sigma = np.full(len(P), frame.sigma) if chunk.sigma is None else chunk.sigma
-        weights = chunk.weights / frame.total_weight
-        state["block"] = Block(P, P, P, weights, sigma)
-        state["design"] = frame.design(shifted(chunk.X, frame.shift), frame.bias)
-    old, design = state["block"], state["design"]
+        state["rows"] = RowState(P, P, P, chunk.y, chunk.weights / frame.total_weight, sigma)
+        X = shifted(_features(chunk, frame.units), frame.shift)
+        state["design"] = frame.design(X, frame.bias)
+        del state["features"]
+    old, design = state["rows"], state["design"]
     anchor = old.anchor if state.get("stage") == query.stage else old.P
-    block = Block(np.empty_like(old.P), old.P.copy(), anchor, old.weights, old.sigma)
-    state.update(block=block, stage=query.stage, serial=query.serial, torn=None)
-    scores = np.ascontiguousarray(design.scores(query.V))
-    _margins(scores, query.V[:, -1].copy(), chunk.y, query.loss.margin, block.S)
-    values = sum((query.loss.reply(part) for _, part in _parts(block)), np.zeros(3))
-    spread = sum(query.loss.spread(part) for _, part in _parts(block))
-    sums = _linearise(chunk, query, block)
-    return {"values": values, "lost": int(lost), "spread": spread, **sums}
+    if state.get("model") is not query.V:  # a search for a price asks about one model many times
+        state.update(model=query.V, scores=design.scores(query.V))
+    S = pieces(state["scores"], query, chunk.y)
+    rows = RowState(S, old.P.copy(), anchor, chunk.y, old.weights, old.sigma)
+    sums = query.reply(chunk, rows, design)
+    state.update(rows=rows, stage=query.stage, serial=query.serial, tied=None)
+    return {"lost": int(lost), **sums}
 
 
-def masses(query: Query, repair: Repair, chunk: Chunk) -> np.ndarray:
-    """The replies to the query's model, repaired."""
-    block, design = _recall(chunk, query)
-    P, own = block.P * repair.keep[chunk.y], (np.arange(len(chunk.y)), chunk.y)
-    P[own] = 0.0
-    if repair.least:
-        P[repair.least > P] = 0.0
-    P[own] = np.maximum(1 - P @ np.ones(len(repair.keep)), 0.0)
-    if repair.tilt is not None:
-        z = np.zeros_like(P)
-        z[:, -len(repair.tilt) :] = design.scores(repair.tilt) + repair.tilt[:, -1]
-        P += P * (z - np.vecdot(P, z)[:, None])
-    return P
+def pieces(scores: np.ndarray, query: Query, labels: np.ndarray) -> np.ndarray:
+    """``(n, K)``: each class's score less the label's, with the intercepts and the margin."""
+    S, intercepts = np.empty((len(labels), query.frame.n_classes)), query.V[:, -1].copy()
+    _pieces(np.ascontiguousarray(scores), intercepts, labels, query.loss.margin, S)
+    return S
 
 
-def repaired_gradient(chunk: Chunk, query: Query, repair: Repair) -> Sums:
-    """The gradient against the `masses`."""
-    P = masses(query, repair, chunk)
-    return {"gradient": _linearise(chunk, query, replace(chunk.state["block"], P=P))["gradient"]}
+def recall(chunk: Chunk, query: Query) -> tuple[RowState, Design]:
+    """The chunk's state at this query, worked out again if it has moved on or was lost."""
+    if chunk.state.get("serial") != query.serial:
+        evaluate(chunk, query)
+    return chunk.state["rows"], chunk.state["design"]
 
 
-def repaired_sums(chunk: Chunk, query: Query, repair: Repair) -> Sums:
-    """The same with their flows and their spread. With no tilt, no mass is negative."""
-    block = replace(_recall(chunk, query)[0], P=masses(query, repair, chunk))
-    spread = sum(query.loss.spread(part) for _, part in _parts(block))
-    return {"spread": spread, **_linearise(chunk, query, block)}
-
-
-def tilt_hessian(chunk: Chunk, query: Query, repair: Repair) -> Sums:
-    """How that gradient changes with the tilt. This is the log-loss's `hessian` at the masses."""
-    P = masses(query, repair, chunk)
-    block, design = _recall(chunk, query)
-    return _grams(replace(block, P=P), design, replace(query, loss=Log(exact=True)))
+def linearised(query: Query, rows: RowState, design: Design) -> Sums:
+    """For the masses ``rows.P``: the gradient of the unmoved rows, the flows of mass from each
+    label to each class, and the loss's `links`."""
+    K, k = query.frame.n_classes, len(query.V)
+    R, flows = np.empty((len(rows.P), k)), np.zeros((K, K))
+    _residuals(rows.P, rows.labels, rows.weights, R, flows)
+    totals = (flows.sum(axis=0) - flows.sum(axis=1))[K - k :]
+    links = sum(query.loss.links(part) for _, part in parts(rows))
+    return {"gradient": design.gradient(R, totals), "flows": flows, "links": links}
 
 
 def hessian(chunk: Chunk, query: Query) -> Sums:
     """For each pair of classes, the Gram matrix of the rows weighted by their edges."""
-    return _grams(*_recall(chunk, query), query)
+    return {"grams": grams(*recall(chunk, query), query.loss, query.V.shape[1])}
 
 
-def _grams(block: Block, design: Design, query: Query) -> Sums:
-    K, width = query.frame.n_classes, query.V.shape[1]
-    grams = np.zeros((K * (K - 1) // 2, width, width))
-    for start, part in _parts(block):
-        rows, pairs, weights = query.loss.edges(part)
-        order = np.argsort(pairs.astype(np.min_scalar_type(len(grams))), kind="stable")
-        rows, weights = rows[order] + start, weights[order]
-        ends = np.bincount(pairs, minlength=len(grams)).cumsum().tolist()
-        for gram, begin, end in zip(grams, [0, *ends], ends):
+def grams(rows: RowState, design: Design, loss: Loss, width: int) -> np.ndarray:
+    K = rows.P.shape[1]
+    totals = np.zeros((K * (K - 1) // 2, width, width))
+    for start, part in parts(rows):
+        places, pairs, weights = loss.edges(part)
+        order = np.argsort(pairs.astype(np.min_scalar_type(len(totals))), kind="stable")
+        places, weights = places[order] + start, weights[order]
+        ends = np.bincount(pairs, minlength=len(totals)).cumsum().tolist()
+        for gram, begin, end in zip(totals, [0, *ends], ends):
             if end > begin:
-                design.add_gram(rows[begin:end], weights[begin:end], gram)
-    return {"grams": grams}
+                design.add_gram(places[begin:end], weights[begin:end], gram)
+    return totals
 
 
-def couplings(chunk: Chunk, query: Query) -> Sums:
-    """What `hessian` leaves out under a second moment; see `Covariance.couplings`."""
-    block, design = _recall(chunk, query)
-    mixed, within = cast(Covariance, query.loss).couplings(block)
-    mixed = mixed.reshape(len(block.P), query.frame.n_classes**3)
-    return {"mixed": design.pull(mixed, mixed.sum(axis=0)), "within": within}
-
-
-def links(chunk: Chunk, query: Query) -> Sums:
+def edge_totals(chunk: Chunk, query: Query) -> Sums:
     """For each pair of classes, the total weight of its edges."""
-    return {"links": _edge_totals(_recall(chunk, query)[0], query.loss)[1]}
+    return {"edges": _edge_totals(recall(chunk, query)[0], query.loss)[1]}
 
 
 def mean_hessian(chunk: Chunk, query: Query, full: bool) -> Sums:
-    """The `links`, and the sum of `hessian`'s matrices, or unless ``full`` of their diagonals."""
-    block, design = _recall(chunk, query)
-    weights, links = _edge_totals(block, query.loss)
+    """The `edge_totals`, and the sum of the `grams`, or unless ``full`` of their diagonals."""
+    rows, design = recall(chunk, query)
+    weights, edges = _edge_totals(rows, query.loss)
     if full:
-        gram, rows = np.zeros(2 * query.V.shape[1:]), np.flatnonzero(weights)
-        design.add_gram(rows, weights[rows], gram)
+        gram, places = np.zeros(2 * query.V.shape[1:]), np.flatnonzero(weights)
+        design.add_gram(places, weights[places], gram)
     else:
         gram = design.diagonal(weights)
-    return {"links": links, "gram": gram, "sum": design.pull(weights[:, None], np.zeros(1))}
+    return {"edges": edges, "gram": gram, "sum": design.gradient(weights[:, None], np.zeros(1))}
 
 
 def product(chunk: Chunk, query: Query, U: np.ndarray) -> Sums:
-    """The rows' Hessian times ``U``, under a first moment. Only torn rows take part."""
-    block, design = _recall(chunk, query)
-    if chunk.state["torn"] is None:
-        faces, weights = cast(Hinge | Log, query.loss).faces(block)
-        design, rows = design.torn(faces)
-        chunk.state["torn"] = design, faces[rows], weights[rows]
-    design, faces, weights = chunk.state["torn"]
+    """The Hessian of the unmoved rows times ``U``, for a loss that has `faces`."""
+    design, _, faces, weights = tied_rows(chunk, query)
     return {"product": design.face_product(U, faces, weights)}
+
+
+def tied_rows(
+    chunk: Chunk, query: Query
+) -> tuple[Design, np.ndarray | slice, np.ndarray, np.ndarray]:
+    """Only rows on which classes tie have any curvature: their design, places, faces and weights."""
+    rows, design = recall(chunk, query)
+    if chunk.state["tied"] is None:
+        faces, weights = query.loss.faces(rows)
+        design, places = design.tied(faces)
+        chunk.state["tied"] = design, places, faces[places], weights[places]
+    return chunk.state["tied"]
 
 
 @cache
@@ -196,40 +184,26 @@ def class_pairs(K: int) -> tuple[np.ndarray, ...]:
     return np.triu_indices(K, 1)
 
 
-def _edge_totals(block: Block, loss: Loss) -> tuple[np.ndarray, np.ndarray]:
-    n, K = block.P.shape
+def parts(rows: RowState) -> Iterator[tuple[int, RowState]]:
+    """The rows in parts of a bounded size, each with the place of its first row."""
+    n, K = rows.P.shape
+    size = max(1, ENTRIES_AT_ONCE // K**2)
+    for start in range(0, n, size):
+        yield start, rows if n <= size else rows[start : start + size]
+
+
+def _edge_totals(rows: RowState, loss: Loss) -> tuple[np.ndarray, np.ndarray]:
+    n, K = rows.P.shape
     by_row, by_pair = np.zeros(n), np.zeros(K * (K - 1) // 2)
-    for start, part in _parts(block):
-        rows, pairs, weights = loss.edges(part)
-        by_row[start : start + len(part.P)] = np.bincount(rows, weights, len(part.P))
+    for start, part in parts(rows):
+        places, pairs, weights = loss.edges(part)
+        by_row[start : start + len(part.P)] = np.bincount(places, weights, len(part.P))
         by_pair += np.bincount(pairs, weights, len(by_pair))
     return by_row, by_pair
 
 
-def _recall(chunk: Chunk, query: Query) -> tuple[Block, Design]:
-    if chunk.state.get("serial") != query.serial:
-        evaluate(chunk, query)
-    return chunk.state["block"], chunk.state["design"]
-
-
-def _parts(block: Block) -> Iterator[tuple[int, Block]]:
-    n, K = block.P.shape
-    size = max(1, ENTRIES_PER_BLOCK // K**2)
-    for start in range(0, n, size):
-        yield start, block if n <= size else block[start : start + size]
-
-
-def _linearise(chunk: Chunk, query: Query, block: Block) -> Sums:
-    """The gradient against the replies ``block.P``, and their flows from label to class."""
-    K, k = query.frame.n_classes, len(query.V)
-    R, flows = np.empty((len(block.P), k)), np.zeros((K, K))
-    _residuals(block.P, chunk.y, block.weights, R, flows)
-    totals = (flows.sum(axis=0) - flows.sum(axis=1))[K - k :]
-    return {"gradient": chunk.state["design"].pull(R, totals), "flows": flows}
-
-
 @kernel
-def _margins(
+def _pieces(
     scores: np.ndarray, intercept: np.ndarray, y: np.ndarray, margin: float, S: np.ndarray
 ) -> None:
     n, K = S.shape

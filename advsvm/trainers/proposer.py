@@ -8,7 +8,6 @@ import numpy as np
 
 from advsvm.certify.families.candidate import Classifier, Reply
 from advsvm.certify.families.checker import Checker
-from advsvm.trainers import passes
 from advsvm.trainers.maximisers import maximiser
 from advsvm.trainers.objective import Objective, Point
 from advsvm.trainers.rows import Chunk, MemoryRows
@@ -29,7 +28,7 @@ def reported(W: np.ndarray, intercept: np.ndarray) -> Classifier:
 
 @dataclass(frozen=True)
 class Proposer:
-    """The ``lifts`` lead, the last one first, from a run's coordinates to those of the rows."""
+    """The ``lifts`` lead, the last one first, from a run's coordinates to the family's units."""
 
     checker: Checker
     store: Store
@@ -41,28 +40,41 @@ class Proposer:
 
     def weights(self, objective: Objective, best: Point | None) -> tuple[np.ndarray, np.ndarray]:
         """The weights and intercepts of each class. None stands for the best model with W = 0."""
+        W, intercepts = self._uncentred(objective, best)
+        return W - W.mean(axis=0) if self.checker.alpha else W, intercepts
+
+    def model(self, objective: Objective, best: Point | None) -> float:
+        """The checker's upper bound."""
+        hints = replace(objective.hints(best), maximiser=maximiser(self.checker.family))
+        if self.checker.alpha and objective.sees_common and objective.frame.n_classes > 2:
+            W, intercepts = self._uncentred(objective, best)  # whose ball is centred at zero
+            centre = np.broadcast_to(-W.mean(axis=0), W.shape)
+            hints = replace(hints, centre=self.store(centre, intercepts).coef[0])
+        return self.checker.upper(self.store(*self.weights(objective, best)), hints)
+
+    def reply(self, objective: Objective, point: Point, reply: Reply) -> float:
+        """The checker's best lower bound, once it has seen this reply."""
+        rows, family = objective.rows, self.checker.family
+        if isinstance(rows, MemoryRows) and family.limits is None:
+            # The checker has other columns, so it may have cut the rows differently.
+            masses = np.vstack([reply.masses(chunk) for chunk in rows.chunks])
+            reply = replace(reply, masses=partial(_rows_of, masses))
+        if reply.guide is not None and family.guide_is_by_pair:
+            guide = self._lifted(np.column_stack([reply.guide, np.zeros(len(reply.guide))]))[:, :-1]
+            reply = replace(reply, guide=guide[:, family.units.noisy] if family.units else guide)
+        if self.checker.alpha:
+            reply = replace(reply, model=self.store(*self.weights(objective, point)))
+        return self.checker.raise_lower(reply)
+
+    def _uncentred(self, objective: Objective, best: Point | None) -> tuple[np.ndarray, np.ndarray]:
         if best is None:
             V = np.zeros((objective.frame.n_classes, len(objective.space.scale)))
             V[:, -1] = objective.constant_model()[0]
         else:
             V = best.V if len(best.V) > 1 else np.vstack([-best.V, best.V]) / 2
-        V = self._lifted(V)
-        return V[:, :-1].copy(), V[:, -1] - V[:, -1].mean()
-
-    def model(self, objective: Objective, best: Point | None) -> float:
-        """The checker's upper bound."""
-        model = self.store(*self.weights(objective, best))
-        return self.checker.upper(model, maximiser(self.checker.family))
-
-    def reply(self, objective: Objective, point: Point, repair: passes.Repair) -> float:
-        """The checker's best lower bound, once it has seen this reply."""
-        masses: Callable = partial(passes.masses, point.query, repair)
-        if isinstance(objective.rows, MemoryRows):  # which the checker may have cut differently
-            masses = partial(_rows_of, np.vstack([masses(c) for c in objective.rows.chunks]))
-        guide = objective.guide(point)
-        if guide is not None and self.checker.family.kind == "wasserstein":
-            guide = self._lifted(np.column_stack([guide, np.zeros(len(guide))]))[:, :-1]
-        return self.checker.raise_lower(Reply(masses, guide))
+        V, units = self._lifted(V), self.checker.family.units
+        W = V[:, :-1].copy() if units is None else units.weights_back(V[:, :-1])
+        return W, V[:, -1] - V[:, -1].mean()
 
     def _lifted(self, V: np.ndarray) -> np.ndarray:
         for lift in reversed(self.lifts):

@@ -9,7 +9,9 @@ from typing import Any, Protocol
 import numpy as np
 import scipy.sparse as sp
 
-from advsvm.certify.families.rows import Sums, combine
+from advsvm.certify.families.rows import Matrix, Sums, combine
+from advsvm.spec.family import Family
+from advsvm.spec.limits import Limits
 
 ENTRIES_PER_CHUNK = 2**20
 
@@ -19,16 +21,17 @@ class Chunk:
     """Some rows, possibly none, and the trainer's notes on them.
 
     ``X`` is ``(n, d)``, dense or CSR, and ``y`` holds labels in ``0 … K-1``. ``weights`` need not
-    sum to one. ``sigma``, if given, replaces the family's. None of them is ever written to.
-    ``state`` may be emptied between any two calls, which costs time and nothing else. Its
+    sum to one. ``sigma``, if given, replaces the family's, and so do ``limits``. None of them is
+    ever written to. ``state`` may be emptied between any two calls, which costs time and nothing else. Its
     entries are replaced and never changed in place, so a shallow copy is a snapshot.
     ``first`` is the position of the first row, among rows in memory.
     """
 
-    X: Any
+    X: Matrix
     y: np.ndarray
     weights: Any = None
-    sigma: Any = None
+    sigma: np.ndarray | None = None
+    limits: Limits | None = None
     state: dict[str, Any] = field(default_factory=dict)
     first: int = 0
 
@@ -69,9 +72,9 @@ class MemoryRows:
     latency = 0.0
 
     def __init__(
-        self, X: Any, y: Any, n_classes: int, weights: Any = None, sigma: Any = None
+        self, X: Matrix, y: np.ndarray, n_classes: int, weights: np.ndarray | None = None, sigma: np.ndarray | None = None, limits: Limits | None = None,
     ) -> None:
-        self.whole = whole = Chunk(X, y, weights, sigma)
+        self.whole = whole = Chunk(X, y, weights, sigma, limits)
         self.n_classes = n_classes = int(n_classes)
         self.pool: Executor | None = None
         n, d = whole.X.shape
@@ -84,8 +87,13 @@ class MemoryRows:
 
     def replace(self, **parts: Any) -> "MemoryRows":
         """The same rows with no state, and with another ``X`` or ``sigma`` if given."""
-        kept = {name: getattr(self.whole, name) for name in ("X", "y", "weights", "sigma")}
+        kept = {name: getattr(self.whole, name) for name in ("X", "y", "weights", "sigma", "limits")}
         return MemoryRows(n_classes=self.n_classes, **kept | parts)
+
+    def for_family(self, family: Family) -> "MemoryRows":
+        """The same rows with no state, and with what the family says of each."""
+        own = {"sigma": family.row_sigma, "limits": family.limits}
+        return self.replace(**{name: part for name, part in own.items() if part is not None})
 
     def reduce(self, function: Callable[..., Sums], *args: Any) -> Sums:
         """Fold ``function(chunk, *args)`` over the chunks, on the threads of ``pool`` if set."""
@@ -96,4 +104,5 @@ class MemoryRows:
 def _cut(whole: Chunk, start: int, stop: int) -> Chunk:
     span = slice(start, stop)
     sigma = None if whole.sigma is None else whole.sigma[span]
-    return Chunk(whole.X[span], whole.y[span], whole.weights[span], sigma, first=start)
+    limits = whole.limits and whole.limits.take(span)
+    return Chunk(whole.X[span], whole.y[span], whole.weights[span], sigma, limits, first=start)

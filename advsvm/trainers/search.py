@@ -6,6 +6,20 @@ import numpy as np
 
 from advsvm.trainers.objective import Objective, Point
 
+MAX_TRIALS = 30
+ARMIJO = 1e-4
+"""The share of the first slope that a step must realise (Wolfe's first condition)."""
+
+BARRIER_SLOPE, NEWTON_SLOPE, QUASI_NEWTON_SLOPE = 0.3, 0.7, 0.9
+"""The share of the first slope that may be left (Wolfe's second). Where a direction costs more
+than a pass over the rows, it pays to follow it further."""
+
+GROWTH = 4
+"""Of a step that has not passed the minimum yet."""
+
+ROUNDING = 1e-14
+"""Of a value, relative to itself."""
+
 
 class _Trial(NamedTuple):
     length: float
@@ -22,16 +36,17 @@ def line_search(objective: Objective, point: Point, direction: np.ndarray) -> tu
     start = low = _Trial(0.0, point.value, dot(point.gradient, direction))
     if not start.slope < 0:
         return point, 0.0
-    share = 0.3 if objective.smoothing.barrier else 0.7 if objective.piecewise else 0.9
+    share = NEWTON_SLOPE if objective.newton else QUASI_NEWTON_SLOPE
+    share = BARRIER_SLOPE if objective.smoothing.barrier else share
     high, length = None, 1.0
-    for count in range(30):
+    for count in range(MAX_TRIALS):
         new = objective.evaluate(point.V + length * direction)
         trial = _Trial(length, new.value, dot(new.gradient, direction))
-        fell = new.value <= start.value + 1e-4 * length * start.slope + 1e-14 * abs(start.value)
+        fell = new.value <= start.value + ARMIJO * length * start.slope + ROUNDING * abs(start.value)
         if new.lost or (abs(trial.slope) <= -share * start.slope and (trial.slope <= 0 or fell)):
             return new, length
         low, high = (trial, high) if trial.slope < 0 else (low, trial)
-        length = 4 * length if high is None else _between(low, high, count % 2 == 1)
+        length = GROWTH * length if high is None else _between(low, high, count % 2 == 1)
     return objective.evaluate(point.V + low.length * direction), 0.0
 
 

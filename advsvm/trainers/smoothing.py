@@ -2,6 +2,12 @@
 
 from dataclasses import dataclass
 
+MAX_LEVEL = 17
+"""Beyond ``2**17``, a stiffer augmented Lagrangian would lose more to rounding than it gains."""
+
+FIRST_EPS, EPS_RATIO, LEAST_EPS = 0.03, 0.3, 1e-12
+"""The rounding of a norm starts at a small share of the margin, and falls with each level."""
+
 
 @dataclass
 class Smoothing:
@@ -21,9 +27,9 @@ class Smoothing:
     @property
     def tau(self) -> float:
         """How far a unit of score moves a multiplier from its anchor."""
-        return self.mass * 2 ** min(self.level, 17)
+        return self.mass * 2 ** min(self.level, MAX_LEVEL)
 
     @property
     def eps(self) -> float:
         """What is added in quadrature to a norm, in units of the loss."""
-        return self.barrier or max(0.03 * 0.3**self.level, 1e-12)
+        return self.barrier or max(FIRST_EPS * EPS_RATIO**self.level, LEAST_EPS)

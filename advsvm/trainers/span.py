@@ -7,10 +7,10 @@ The few heavy columns keep weights of their own: they would make ``XX'`` ill-con
 """
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from advsvm.certify.families.rows import Matrix
 from advsvm.trainers.design import Design, column_squares, shifted
 from advsvm.trainers.jit import kernel
 from advsvm.trainers.rows import MemoryRows
@@ -20,7 +20,7 @@ from advsvm.trainers.space import Space
 class SpanDesign(Design):
     """The products with sparse rows, for models ``(a, Xw, heavy weights, intercept)``."""
 
-    def __init__(self, heavy: np.ndarray, X: Any, bias: float) -> None:
+    def __init__(self, heavy: np.ndarray, X: Matrix, bias: float) -> None:
         super().__init__(X[:, heavy], bias)
         light = X[:, ~heavy].tocsc()
         counts = np.diff(light.indptr)
@@ -31,13 +31,13 @@ class SpanDesign(Design):
     def scores(self, V: np.ndarray) -> np.ndarray:
         return super().scores(V[:, 2 * self.n :]) + V[:, self.n : 2 * self.n].T
 
-    def pull(self, R: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    def gradient(self, R: np.ndarray, totals: np.ndarray) -> np.ndarray:
         image, columns = self.own[:, None] * R, self.shared
         _gram_product(columns.indptr, columns.indices, columns.data, R, image)
         out = np.empty((len(totals), 2 * self.n + self.X.shape[1] + 1))
-        return np.concatenate([R.T, image.T, super().pull(R, totals)], axis=1, out=out)
+        return np.concatenate([R.T, image.T, super().gradient(R, totals)], axis=1, out=out)
 
-    def torn(self, faces: np.ndarray) -> tuple[Design, Any]:
+    def tied(self, faces: np.ndarray) -> tuple[Design, np.ndarray | slice]:
         return self, slice(None)  # every row holds a part of the model
 
     def diagonal(self, weights: np.ndarray) -> np.ndarray:
@@ -73,7 +73,7 @@ class SpanSpace(Space):
 
     def model(self, V: np.ndarray, mix: np.ndarray) -> np.ndarray:
         """The model with ``V``'s heavy weights and intercepts, and light weights ``mix @ X``."""
-        model = self.design(self.X, self.bias).pull(np.ascontiguousarray(mix.T), np.zeros(len(V)))
+        model = self.design(self.X, self.bias).gradient(np.ascontiguousarray(mix.T), np.zeros(len(V)))
         model[:, 2 * self.n :] = V[:, np.append(self.heavy, True)]
         return model
 

@@ -4,13 +4,12 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import numba
 import scipy.linalg  # noqa: F401  (loads the BLAS that the controller must find)
 from threadpoolctl import ThreadpoolController
 
-from advsvm.trainers.rows import MemoryRows
+from advsvm.trainers.rows import MemoryRows, Rows
 
 
 class _Blas:
@@ -42,12 +41,12 @@ _BLAS = _Blas()
 
 
 @contextmanager
-def threaded(rows: Any) -> Iterator[None]:
+def threaded(rows: Rows) -> Iterator[None]:
     """Give rows in memory as many threads as both BLAS and numba are allowed."""
     with _BLAS.borrow() as allowed:
         chunks = len(rows.chunks) if isinstance(rows, MemoryRows) else 1
         count = min(allowed, numba.config.NUMBA_NUM_THREADS, chunks)
-        if count < 2:
+        if count < 2 or not isinstance(rows, MemoryRows):
             yield
             return
         rows.pool = ThreadPoolExecutor(count)

@@ -4,23 +4,33 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
-import scipy.sparse as sp
 
 from advsvm.certify.families.checker import Checker
 from advsvm.errors import SpecError
 from advsvm.spec.family import Family
+from advsvm.trainers.cholesky import MAX_FACTORED
 from advsvm.trainers.descent import Callback, Descent
-from advsvm.trainers.design import shifted
-from advsvm.trainers.objective import FirstMoment, MatrixMoment, Objective, SecondMoment
+from advsvm.trainers.design import in_units, shifted
+from advsvm.trainers.families.choice import objective_for, refusal
+from advsvm.trainers.families.first_moment import FirstMoment
+from advsvm.trainers.objective import Objective, Setting
 from advsvm.trainers.passes import Frame
 from advsvm.trainers.proposer import Lift, Proposer, reported
 from advsvm.trainers.rows import MemoryRows, Rows
 from advsvm.trainers.space import Space
 from advsvm.trainers.span import SpanSpace
-from advsvm.trainers.steps import MAX_FACTORED
 from advsvm.trainers.threads import threaded
 
 MAX_ITER = 1500
+
+WIDE_DENSE, WIDE_SPARSE = 1.5, 2
+"""With so many features for each row, it pays to work in the span of the rows."""
+
+MOSTLY_LIVE = 0.9
+"""Below this share of columns that are not empty, it pays to copy the rows without the others."""
+
+SPAN_ROUNDING = 1e-14
+"""Directions of the rows' span that are this much shorter than the longest are rounding."""
 
 State = dict[str, np.ndarray]
 
@@ -39,6 +49,8 @@ class Fit:
     n_iter: int
     notes: State = field(default_factory=dict, repr=False)
     """Multipliers and coordinates, which speed up a run on the same rows."""
+    diverges: bool = False
+    """Whether larger weights on columns with no noise would always do better."""
 
     @property
     def state(self) -> State:
@@ -52,6 +64,7 @@ def train(
     *,
     loss: str = "hinge",
     fit_intercept: bool = True,
+    alpha: float = 0.0,
     tol: float = 1e-6,
     max_iter: int | None = None,
     start: State | None = None,
@@ -59,7 +72,7 @@ def train(
     watched: bool = False,
     proposer: Proposer | None = None,
 ) -> Fit:
-    """Minimise the weighted mean worst-case loss, until the gap is ``tol * max(1, upper)``.
+    """Minimise the weighted mean worst-case loss plus a ridge, to a gap of ``tol * max(1, upper)``.
 
     ``callback(iteration, lower, upper)`` follows every step. The lower bound costs a pass over the
     rows, so it stays at zero until the end is near, unless the run is ``watched``. The upper one is
@@ -67,23 +80,26 @@ def train(
     """
     if loss not in ("hinge", "log"):
         raise SpecError(f"loss must be 'hinge' or 'log', not {loss!r}.")
-    if loss == "log" and family.kind not in ("norm", "wasserstein"):
-        raise SpecError("The log-loss needs a first-moment adversary: MeanNorm or Wasserstein.")
-    if isinstance(rows, MemoryRows):  # a run has chunks of its own, for its state
-        rows = rows.replace(**{"sigma": family.sigma} if np.ndim(family.sigma) else {})
     start, log = start or {}, loss == "log"
-    job = _Job(family, log, fit_intercept, tol, max_iter or MAX_ITER, callback, watched, start)
+    if log and (reason := refusal(family, rows.n_classes)):
+        raise SpecError(reason)
+    if isinstance(rows, MemoryRows) and not (proposer and family.limits):
+        rows = rows.for_family(family)  # a run has chunks of its own, for its state
+    job = _Job(
+        family, log, fit_intercept, alpha, tol, max_iter or MAX_ITER, callback, watched, start
+    )
     # Overflow spoils a run, and then its certificate says so.
     with threaded(rows), np.errstate(over="ignore", invalid="ignore"):
-        proposer = proposer or Proposer(Checker(rows, family, log, fit_intercept), reported)
-        space = Space(rows, fit_intercept)
+        proposer = proposer or Proposer(Checker(rows, family, log, fit_intercept, alpha=alpha), reported)
+        space = Space(rows, fit_intercept, family.units)
         proposer = proposer.through(partial(_unshifted, space.shift))
         V = _first_model(start, rows.n_classes, space)
-        if isinstance(rows, MemoryRows) and job.is_wide(rows):
-            return job.solve_wide(rows, space, V, proposer)
-        if isinstance(rows, MemoryRows) and family.matrix is None and space.live.mean() < 0.9:
-            return job.solve_live(rows, space, V, proposer)
-        return job.solve(rows, space, V, proposer)
+        if isinstance(rows, MemoryRows) and job.treats_columns_alike(space):
+            if job.is_wide(rows):
+                return job.solve_wide(job.converted(rows), space, V, proposer)
+            if space.live.mean() < MOSTLY_LIVE:
+                return job.solve_live(job.converted(rows), space, V, proposer)
+        return job.solve(rows, space, V, proposer)[0]
 
 
 def _unshifted(shift: np.ndarray, V: np.ndarray) -> np.ndarray:
@@ -104,8 +120,8 @@ def _fits(start: State, key: str, shape: tuple[int, ...]) -> bool:
 def _first_model(start: State, K: int, space: Space) -> np.ndarray:
     V = np.zeros((K, len(space.scale)))
     if _fits(start, "W", V[:, :-1].shape) and start["W"].any():
-        V[:, :-1] = start["W"]
-        V[:, -1] = space.bias * (start["intercept"] + start["W"] @ space.shift)
+        V[:, :-1] = start["W"] if space.units is None else space.units.weights(start["W"])
+        V[:, -1] = space.bias * (start["intercept"] + V[:, :-1] @ space.shift)
     return V[1:] - V[:1] if K == 2 else V
 
 
@@ -116,69 +132,73 @@ class _Job:
     family: Family
     log: bool
     fit_intercept: bool
+    alpha: float
     tol: float
     max_iter: int
     callback: Callback | None
     watched: bool
     start: State
 
-    def objective(self, rows: Rows, space: Space) -> Objective:
-        family, per_row = self.family, space.facts["max_sigma"] >= 0
-        sigma = float(space.facts["sigma"] / space.total if per_row else family.sigma)
-        frame = Frame(rows.n_classes, space.bias, space.shift, space.total, sigma, space.design)
-        if sigma == 0:
-            return Objective(rows, space, frame, self.log)
-        if family.kind in ("norm", "wasserstein"):
-            return FirstMoment(rows, space, frame, self.log, family)
-        if family.kind == "covariance" and rows.n_classes > 2:
-            return MatrixMoment(rows, space, frame, family.matrix)
-        return SecondMoment(rows, space, frame, family.matrix)
-
-    def solve(self, rows: Rows, space: Space, V: np.ndarray, proposer: Proposer) -> Fit:
-        return self.descend(rows, space, V, proposer)[0]
-
-    def descend(
+    def solve(
         self, rows: Rows, space: Space, V: np.ndarray, proposer: Proposer
     ) -> tuple[Fit, np.ndarray]:
         """The fit, and its model in the coordinates of ``space``."""
-        objective = self.objective(rows, space)
-        self.resume(objective)
-        descent = Descent(objective, proposer, V, self.tol, warm=bool(V.any()))
+        per_row = space.facts["max_sigma"] >= 0
+        sigma = float(space.facts["sigma"] / space.total if per_row else self.family.sigma)
+        frame = Frame(
+            rows.n_classes, space.bias, space.units, space.shift, space.total, sigma, space.design
+        )
+        setting = Setting(rows, space, frame, self.log, self.alpha, self.tol)
+        objective = objective_for(setting, self.family)
+        self._resume(objective)
+        descent = Descent(objective, proposer, V)
         descent.run(self.max_iter, self.callback, self.watched)
-        W, intercept = proposer.weights(objective, descent.best)
-        notes = self.notes(objective)
-        fit = Fit(W, intercept, descent.lower, descent.proved, descent.iteration, notes)
-        return fit, np.zeros_like(V) if descent.best is None else descent.best.V
+        best, notes = descent.best, self._notes(objective)
+        W, intercept = proposer.weights(objective, best)
+        diverges = best is not None and objective.diverges(best)
+        fit = Fit(W, intercept, descent.lower, descent.proved, descent.iteration, notes, diverges)
+        return fit, np.zeros_like(V) if best is None else best.V
 
-    def notes(self, objective: Objective) -> State:
+    def _notes(self, objective: Objective) -> State:
         """The multipliers as the run left them. Those of rows held elsewhere stay there."""
         notes, rows = {}, objective.rows
         if isinstance(objective, FirstMoment):
-            notes["lam"] = objective.penalty.lam
+            notes["lam"] = objective.lam
         if isinstance(rows, MemoryRows) and objective.piecewise:
-            notes["replies"] = np.vstack([chunk.state["block"].P for chunk in rows.chunks])
+            notes["replies"] = np.vstack([chunk.state["rows"].P for chunk in rows.chunks])
         return notes
 
-    def resume(self, objective: Objective) -> None:
-        """Anchor the multipliers at an earlier run's `notes`."""
+    def _resume(self, objective: Objective) -> None:
+        """Anchor the multipliers at an earlier run's `_notes`."""
         rows, start = objective.rows, self.start
-        if isinstance(objective, FirstMoment) and _fits(start, "lam", objective.penalty.lam.shape):
-            objective.penalty.lam = start["lam"]
-        if isinstance(rows, MemoryRows) and _fits(
-            start, "replies", (len(rows.whole.y), rows.n_classes)
-        ):
+        if isinstance(objective, FirstMoment) and _fits(start, "lam", objective.lam.shape):
+            objective.lam = start["lam"]
+        if not isinstance(rows, MemoryRows):
+            return
+        if _fits(start, "replies", (len(rows.whole.y), rows.n_classes)):
             cuts = np.cumsum([len(chunk.y) for chunk in rows.chunks])
-            for chunk, replies in zip(rows.chunks, np.split(start["replies"], cuts)):
-                chunk.state["replies"] = replies.copy()
+            for chunk, masses in zip(rows.chunks, np.split(start["replies"], cuts)):
+                chunk.state["masses"] = masses.copy()
+
+    def treats_columns_alike(self, space: Space) -> bool:
+        """Whether the adversary and the ridge do, in the adversary's units."""
+        if self.family.matrix is not None or self.family.limits is not None:
+            return False
+        return space.units is None or (space.noisy is None and not self.alpha)
+
+    def converted(self, rows: MemoryRows) -> MemoryRows:
+        units = self.family.units
+        return rows if units is None else rows.replace(X=in_units(rows.whole.X, units))
 
     def is_wide(self, rows: MemoryRows) -> bool:
         """Whether to work in the span of the rows."""
-        if self.family.p != 2 or self.family.matrix is not None:
+        (n, d), dense = rows.whole.X.shape, isinstance(rows.whole.X, np.ndarray)
+        if self.family.p != 2:
             return False
-        n, d = rows.whole.X.shape
-        if not sp.issparse(rows.whole.X):
-            return d > 1.5 * n
-        return d > 2 * n and d * rows.n_classes > MAX_FACTORED and bool(np.any(self.family.sigma))
+        if dense:
+            return d > WIDE_DENSE * n
+        large = d > WIDE_SPARSE * n and d * rows.n_classes > MAX_FACTORED
+        return large and bool(np.any(self.family.sigma) or self.alpha)
 
     def solve_live(self, rows: MemoryRows, space: Space, V: np.ndarray, proposer: Proposer) -> Fit:
         """Solve without the empty columns, whose weights could only help the adversary."""
@@ -192,23 +212,22 @@ class _Job:
 
         rows = rows.replace(X=rows.whole.X[:, kept[:-1]])
         space = Space(rows, self.fit_intercept)
-        return self.solve(rows, space, V[:, kept], proposer.through(widened))
+        return self.solve(rows, space, V[:, kept], proposer.through(widened))[0]
 
     def solve_wide(self, rows: MemoryRows, space: Space, V: np.ndarray, proposer: Proposer) -> Fit:
         """Solve in the span of the rows, and answer in the features."""
-        if not sp.issparse(rows.whole.X):
-            X = shifted(rows.whole.X, space.shift)
-            basis, triangle = np.linalg.qr(X.T)
+        if isinstance(rows.whole.X, np.ndarray):
+            basis, triangle = np.linalg.qr(shifted(rows.whole.X, space.shift).T)
             sizes = np.abs(triangle).max(axis=1)
-            real = sizes >= 1e-14 * sizes.max()  # the rest is rounding, which must not be learnt
+            real = sizes >= SPAN_ROUNDING * sizes.max()  # the rest must not be learnt
             rows, basis = rows.replace(X=triangle[real].T), basis[:, real]
             space = Space(rows, self.fit_intercept)
             proposer = proposer.through(partial(_mapped, lambda W: W @ basis.T))
             proposer = proposer.through(partial(_unshifted, space.shift))
             V = _unshifted(-space.shift, _mapped(lambda W: W @ basis, V))
-            return self.solve(rows, space, V, proposer)
+            return self.solve(rows, space, V, proposer)[0]
         span, n = SpanSpace(rows, self.fit_intercept), len(rows.whole.y)
         warm = V.any() and _fits(self.start, "mix", (len(V), n))
         V = span.model(V, self.start["mix"]) if warm else np.zeros((len(V), len(span.scale)))
-        fit, V = self.descend(rows, span, V, proposer.through(partial(_mapped, span.weights)))
+        fit, V = self.solve(rows, span, V, proposer.through(partial(_mapped, span.weights)))
         return replace(fit, notes={**fit.notes, "mix": V[:, :n].copy()})

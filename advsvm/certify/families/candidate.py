@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -39,13 +39,19 @@ class Reply:
     ============================ ==================================================
     ``norm``                     nothing
     ``wasserstein``              ``transfers``, if there are more than two classes
+    ``ball``, ``wasserstein2``   ``directions``
     ``square``, or two classes   ``distances``
     ``covariance``               ``positions``
     ============================ ==================================================
+
+    Under `Limits` there are ``pushes(chunk)`` instead, ``(n, K, d)``: each mass times its move. A
+    ridge is bounded by its tangent at ``model``.
     """
 
     masses: Callable[[Chunk], Array]
     guide: Array | None = None
+    pushes: Callable[[Chunk], Array] | None = None
+    model: Classifier | None = None
 
 
 Maximiser: TypeAlias = Callable[[Array, Array, Array], Array]
@@ -55,6 +61,33 @@ It gets each row's pieces ``(n, K)``, the weights' geometry, and each row's ``si
 is their squared distances ``(K, K)`` for ``square``, and their positions ``(K, K - 1)`` for
 ``covariance``.
 """
+
+
+
+class RowDuals(NamedTuple):
+    """Under `Limits`: the Lagrangian ``loss - beta·δ + Σ prices (bound - cost)`` of each row.
+
+    ``prices`` has an array for each budget, with a line for each row. Each piece's Lagrangian should
+    be largest at its ``moves`` ``(n, K, d)``, where a norm or a ball has the slopes ``radial``.
+    """
+
+    moves: Array
+    beta: Array
+    prices: tuple[Array, ...]
+    radial: Array | None
+
+
+@dataclass(frozen=True, eq=False)
+class Hints:
+    """What makes the upper bound on one model tight. Each family reads only its own."""
+
+    maximiser: Maximiser | None = None
+    centre: Array | None = None
+    """``norm``: that of the smallest ball round the rows of ``coef``, if it is not zero."""
+    price: float = 1.0
+    """``wasserstein2``: that of the whole budget."""
+    duals: Callable[[Chunk], RowDuals | None] | None = None
+
 
 NEGLIGIBLE_MASS = 1e-60
 """Smaller masses are dropped, so that no product of a few of them underflows."""

@@ -4,26 +4,31 @@ A trainer may call it as often as it likes, with any candidate. It reads only th
 the best lower bound itself, so no number that a trainer computed reaches a certificate.
 """
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from advsvm.certify.families.candidate import Classifier, Maximiser, Reply
+from advsvm.certify.families import ridge
+from advsvm.certify.families.candidate import Classifier, Hints, Reply
 from advsvm.certify.families.kernel import FeatureSpace
 from advsvm.certify.families.lower import Minorant
 from advsvm.certify.families.moves import Moves, moves_of
+from advsvm.certify.families.pushes import Pushes
 from advsvm.certify.families.rows import Rows, Survey
 from advsvm.certify.families.upper import Scores, upper_bound
-from advsvm.certify.families.whitening import Whitening
+from advsvm.certify.families.whitening import Whitening, slope_in_units, weights_in_units
 from advsvm.spec.family import Family
-from advsvm.spec.interval import Interval
+from advsvm.spec.interval import EPS, Array, Interval
 
 
 class Checker:
-    """Bounds for the hinge, or for the log-loss under a first moment.
+    """Bounds for the hinge or the log-loss, plus ``alpha/2`` times the squares of ``coef``.
 
-    With a ``kernel``, ``rows`` holds the identity matrix: each row stands for its own feature
-    vector, and the kernel gives lengths to their combinations.
+    The log-loss needs a first moment or, with two classes, a support alone. With a ``kernel``,
+    ``rows`` holds the identity matrix: each row stands for its own feature vector, and the kernel
+    gives lengths to their combinations.
     """
 
     @np.errstate(all="ignore")
@@ -34,24 +39,25 @@ class Checker:
         log: bool = False,
         fit_intercept: bool = True,
         kernel: FeatureSpace | None = None,
+        alpha: float = 0.0,
     ) -> None:
         self.whitening = None
         if family.matrix is not None:
             symmetric = (family.matrix + family.matrix.T) / 2
             family, self.whitening = replace(family, matrix=symmetric), Whitening.of(symmetric)
         self.rows, self.family, self.kernel = rows, family, kernel
-        self.log, self.fit_intercept = log, fit_intercept
+        self.log, self.fit_intercept, self.alpha = log, fit_intercept, alpha
         self.survey = Survey.of(rows, family, may_centre=fit_intercept and kernel is None)
         self.lower = 0.0
         """The best bound on every model so far. No loss is negative."""
         self._last: tuple[Classifier, float] | None = None
 
-    def upper(self, model: Classifier, maximiser: Maximiser | None = None) -> float:
+    def upper(self, model: Classifier, hints: Hints | None = None) -> float:
         """No less than the objective of exactly this model."""
         if self._last is None or not _same(self._last[0], model):
             model = Classifier(model.coef.copy(), model.intercept.copy())
             try:
-                bound = self._upper(model, maximiser)
+                bound = self._upper(model, hints or Hints())
             except np.linalg.LinAlgError:
                 bound = np.inf
             self._last = model, np.inf if np.isnan(bound) else bound
@@ -59,58 +65,98 @@ class Checker:
 
     def raise_lower(self, reply: Reply) -> float:
         """Keep what this reply proves about every model, if that is better; return the best."""
-        try:
-            bound = self._lower(reply)
-        except np.linalg.LinAlgError:
-            bound = 0.0
-        if self.lower < bound < np.inf:
-            self.lower = bound
+        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            if self.survey.class_weights.all():  # the proofs take every class to have a row
+                for bound in self._lower_bounds(reply):
+                    self.lower = bound if self.lower < bound < np.inf else self.lower
         return self.lower
 
     @np.errstate(all="ignore")
-    def _upper(self, model: Classifier, maximiser: Maximiser | None) -> float:
-        W, intercepts = model.by_class()
+    def _upper(self, model: Classifier, hints: Hints) -> float:
+        family, (W, intercepts) = self.family, model.by_class()
         allowed = self.fit_intercept or not intercepts.any()
+        if self.log and not family.takes_log_loss(len(W)):
+            return np.inf
         if not (allowed and np.isfinite(W).all() and np.isfinite(intercepts).all()):
             return np.inf
-        weights = Interval(W)
+        weights = exposed = Interval(W)
+        if hints.centre is not None and family.kind == "norm":
+            exposed = weights - hints.centre
         if self.kernel is not None:
-            weights, W = self.kernel.values_and_coordinates(weights)
+            weights, coordinates = self.kernel.values_and_coordinates(weights)
+            if not exposed.exact:
+                coordinates = self.kernel.values_and_coordinates(exposed)[1]
+            exposed = Interval(coordinates)
+        elif family.units is not None:
+            exposed = weights_in_units(exposed, family.units)
         scores = Scores.of(weights, intercepts, self.survey.layout.centre)
-        return upper_bound(self.rows, self.survey, self.family, self.log, scores, W, maximiser)
+        bound = upper_bound(self.rows, self.survey, family, self.log, scores, exposed, hints)
+        if self.alpha:
+            penalty = ridge.value(self.alpha, Interval(model.coef), self.kernel)
+            bound = (bound + penalty) * (1 + EPS)
+        return bound
 
-    @np.errstate(all="ignore")
-    def _lower(self, reply: Reply) -> float:
-        survey, whitening = self.survey, self.whitening
-        if not survey.class_weights.all():  # the proofs take every class to have a row
-            return 0.0
-        noisy = survey.total_sigma > 0 and (whitening is None or whitening.white.size > 0)
-        guide = reply.guide
-        if survey.occupied is not None and whitening is None:
+    def _lower_bounds(self, reply: Reply) -> Iterator[float]:
+        """Along a direction with no noise, nothing limits the weights, and no move can cancel a
+        slope. The only allowance is made there: a slope that is zero to rounding counts as zero."""
+        survey, family, guide = self.survey, self.family, reply.guide
+        if family.limits is not None:
+            yield from self._with_pushes(reply)
+            return
+        frozen = self._frozen()
+        noisy = survey.total_sigma > 0 and (self.whitening is None or self.whitening.white.size > 0)
+        same_columns = self.whitening is None and family.units is None and not self.alpha
+        if survey.occupied is not None and same_columns:
             # An empty column has no slope, so the adversary need not move along it.
             survey = replace(survey, layout=replace(survey.layout, columns=survey.occupied))
-            if guide is not None and self.family.kind == "wasserstein":
+            if guide is not None and family.guide_is_by_pair:
                 guide = guide[:, survey.occupied]
-        moves = moves_of(self.family, self.rows.n_classes, guide) if noisy else Moves()
+        moves = moves_of(family, self.rows.n_classes, guide) if noisy else Moves()
         minorant = Minorant.of(self.rows, survey, self.log, reply.masses, moves)
-
-        # Along a direction with no noise, nothing limits the weights, and nothing can cancel a
-        # slope. The only allowance is made here: a slope that is zero to rounding counts as zero.
+        if self.alpha or not noisy:
+            yield self._without_moves(minorant, 1.0)
         if not noisy:
-            flat = self.kernel is None and minorant.is_flat(None, self.fit_intercept)
-            return minorant.bound(survey, 1.0, 0.0) if flat else 0.0
-        frozen = None if whitening is None else whitening.frozen
-        if frozen is not None and frozen.size and not minorant.is_flat(frozen, self.fit_intercept):
-            return 0.0
+            return
+        if self.alpha and reply.model is not None:
+            minorant = ridge.with_tangent(minorant, survey, self.alpha, reply.model, frozen, self.kernel)
+        if frozen is not None and not minorant.is_flat(frozen, self.fit_intercept):
+            return
 
         slope, surcharge = minorant.slope, 0.0
         if self.fit_intercept:
             slope, surcharge = minorant.without_intercepts(survey)
-        if whitening is not None:
-            slope = whitening.apply(slope)
-        if self.kernel is not None:
+        if self.whitening is not None:
+            slope = self.whitening.apply(slope)
+        elif self.kernel is not None:
             slope = Interval(self.kernel.values_and_coordinates(slope)[1])
-        return minorant.bound(survey, moves.share(slope, minorant.sums, survey), surcharge)
+        elif family.units is not None:
+            slope = slope_in_units(slope, family.units)
+        yield minorant.bound(survey, moves.share(slope, minorant.sums, survey), surcharge)
+
+    def _with_pushes(self, reply: Reply) -> Iterator[float]:
+        """The reply's own moves are added, and nothing else is left to the adversary."""
+        if reply.pushes is not None:
+            minorant = Minorant.of(self.rows, self.survey, self.log, reply.masses, Pushes(reply.pushes))
+            yield self._without_moves(*Pushes.added(minorant, self.survey))
+
+    def _without_moves(self, minorant: Minorant, share: float) -> float:
+        """The slope must be zero to rounding, or else be paid for by the ridge."""
+        if not self.alpha:
+            flat = self.kernel is None and minorant.is_flat(None, self.fit_intercept)
+            return minorant.bound(self.survey, share, 0.0) if flat else 0.0
+        slope, surcharge = minorant.slope, 0.0
+        if self.fit_intercept:
+            slope, surcharge = minorant.without_intercepts(self.survey)
+        charge = ridge.charge(self.alpha, slope, self.survey, self.kernel)
+        value = float((Interval(np.array(minorant.value)) - charge).low)
+        return replace(minorant, value=value).bound(self.survey, share, surcharge)
+
+    def _frozen(self) -> Array | None:
+        """The directions with no noise, as `Minorant.is_flat` takes them, or None for none."""
+        if self.whitening is not None and self.whitening.frozen.size:
+            return self.whitening.frozen
+        units = self.family.units
+        return None if units is None or units.noisy.all() else ~units.noisy
 
 
 def constant_upper(rows: Rows, model: Classifier) -> float:

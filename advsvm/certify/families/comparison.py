@@ -1,8 +1,9 @@
 """Compare the family that a fast path assumes with the constraints as they are written.
 
-This is a test at points, and not a proof. On a few rows, each written constraint is evaluated on a
-few distributions. Its slack must be a fixed multiple of ``E δ``, or of ``sigma`` less the family's
-moment. The first distribution leaves the row alone, so it reads off ``sigma`` itself.
+This is a test at points, and not a proof. Any family may pass the test in ``boundary.py``. The four
+that bound one plain moment have a sharper and quicker one: on a few rows, each written constraint
+is evaluated on a few distributions. Its slack must be a fixed multiple of ``E δ``, or of ``sigma``
+less the family's moment. The first distribution leaves the row alone, so it reads off ``sigma``.
 
 A moment that is fixed counts as one that is bounded: more noise of mean zero tops it up, and never
 lowers a convex loss.
@@ -14,12 +15,15 @@ from functools import lru_cache
 import numpy as np
 
 from advsvm.certify.budget import AGREEMENT
+from advsvm.certify.families.boundary import same_boundary
 from advsvm.certify.families.rows import Matrix
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.evaluation import Evaluator
 from advsvm.spec.family import Family
 from advsvm.spec.interval import Array
 from advsvm.spec.tracing import Constraint, trace
+
+PLAIN = ("norm", "square", "covariance", "wasserstein")
 
 MAX_ROWS = 6
 MAX_ENTRIES = 2**14
@@ -47,14 +51,20 @@ def disagreement(
     ``traced`` holds the adversary's constraints, if the caller has them already.
     """
     constraints = traced or trace(adversary, (X.shape[1],), row_data)
+    entries = X.shape[1] if family.matrix is None else family.matrix.size
+    index = _sample(np.broadcast_to(family.sigma, X.shape[0]), entries)
+    x = X[index] if isinstance(X, np.ndarray) else X[index].toarray()
+    family, data = family.take(index), None if row_data is None else row_data[index]
     with np.errstate(all="ignore"):
-        probes = _Probes.on(family, X, row_data)
-        roles = [probes.role(constraint) for constraint in constraints]
-    needed = {"budget"} if family.kind == "wasserstein" else {"budget", "mean"}
-    if set(roles) == needed:
-        return None
-    if not np.isfinite(probes.moments).all():
-        return "The constraints overflow at these rows, so nothing is proved. Scale the features."
+        if family.kind in PLAIN and family.units is None:
+            probes = _Probes.on(family, x, data)
+            needed = {"budget", "mean"} if family.unbiased else {"budget"}
+            if {probes.role(constraint) for constraint in constraints} == needed:
+                return None
+            if not np.isfinite(probes.moments).all():
+                return "The constraints overflow at these rows, so nothing is proved. Scale the features."
+        if same_boundary(constraints, family, x, data):
+            return None
     return (
         f"{adversary!r} was taken for the family {family.kind!r}, but its constraints have other "
         'values at the rows, so nothing is proved. Scale the features, or pass form="cone".'
@@ -73,13 +83,10 @@ class _Probes:
     budgets: Array
 
     @classmethod
-    def on(cls, family: Family, X: Matrix, row_data: Array | None) -> "_Probes":
-        n, d = X.shape
+    def on(cls, family: Family, x: Array, row_data: Array | None) -> "_Probes":
+        n, d = x.shape
         matrix = np.ones((1, 1)) if family.matrix is None else family.matrix
-        sigma = np.broadcast_to(family.sigma, n)
-        index = _sample(sigma, max(d, matrix.size))
-        x = X[index] if isinstance(X, np.ndarray) else X[index].toarray()
-        budgets = sigma[index, None, None] * matrix.ravel()
+        budgets = np.broadcast_to(family.sigma, n)[:, None, None] * matrix.ravel()
 
         first_moment = family.kind in ("norm", "wasserstein")
         unit = budgets.max(axis=2) if first_moment else np.sqrt(budgets.max(axis=2))
@@ -100,7 +107,7 @@ class _Probes:
         count = len(STEPS)
         leaves = {"xbar": atoms.reshape(-1, 2, d), "x": x.repeat(count, axis=0)[:, None]}
         if row_data is not None:
-            leaves["row_data"] = row_data[index].repeat(count, axis=0)[:, None]
+            leaves["row_data"] = row_data.repeat(count, axis=0)[:, None]
         evaluate = Evaluator(leaves, np.broadcast_to(MASSES, (steps.size, 2)), None)
         mean_sizes = (steps + unit)[:, :, None]
         pooled = family.kind == "wasserstein"

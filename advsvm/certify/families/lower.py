@@ -12,7 +12,7 @@ loss is negative. So the bound is ``value / share``.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import entr
@@ -53,10 +53,20 @@ class Minorant:
         imbalance = Interval(gets - gives, rounding * (gets + gives))
         return cls(value, slope, sums["slope_terms"], imbalance, gets + gives, mean_sizes, sums)
 
+    def plus(self, value: float, slope: Interval, terms: Array) -> "Minorant":
+        """With another affine function of the weights, whose slope also adds up to zero."""
+        total = float((Interval(np.array(self.value)) + value).low)
+        return replace(self, value=total, slope=self.slope + slope, slope_terms=self.slope_terms + terms)
+
     def is_flat(self, directions: Array | None, intercepts: bool) -> bool:
-        """Whether it is constant to rounding along these columns (None for all), and in ``c``."""
+        """Whether it is constant to rounding in ``c``, and along some directions of the weights.
+
+        Those are the columns of a matrix, or the marked coordinates, or for None all of them.
+        """
         slope, terms = self.slope, self.slope_terms
-        if directions is not None:
+        if directions is not None and directions.ndim == 1:
+            slope, terms = slope[:, directions], terms[:, directions]
+        elif directions is not None:
             slope, terms = slope @ directions, terms @ np.abs(directions)
         if intercepts and not cancels(self.imbalance, self.imbalance_terms).all():
             return False
@@ -87,7 +97,7 @@ def _chunk_sums(
     chunk: Chunk, survey: Survey, masses: Callable[[Chunk], Array], log: bool, moves: Moves
 ) -> Sums:
     given = np.broadcast_to(masses(chunk), (len(chunk.y), survey.layout.n_classes))
-    return survey.layout.fold(chunk, _block_sums, survey.class_weights, given, log, moves)
+    return survey.layout.fold(chunk, _block_sums, survey.class_weights, given, log, moves.on(chunk))
 
 
 def _block_sums(block: Block, class_weights: Array, masses: Array, log: bool, moves: Moves) -> Sums:

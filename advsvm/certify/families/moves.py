@@ -20,13 +20,17 @@ from advsvm.certify.families.matrices import (
     solve,
     squared_distances,
 )
-from advsvm.certify.families.rows import Block, Sums, Survey
+from advsvm.certify.families.rows import Block, Chunk, Sums, Survey
 from advsvm.spec.family import Family
 from advsvm.spec.interval import EPS, Array, Interval
 
 
 class Moves:
     """The moves of one family."""
+
+    def on(self, chunk: Chunk) -> "Moves":
+        """The moves of one chunk's rows."""
+        return self
 
     def block_sums(self, block: Block, p: Array) -> Sums:
         """What `share` needs to know of these rows and their masses ``(K, n)``."""
@@ -42,6 +46,8 @@ def moves_of(family: Family, n_classes: int, guide: Array | None) -> Moves:
         return NormMoves(family.p)
     if family.kind == "wasserstein":
         return WassersteinMoves(family.p, guide)
+    if family.kind in ("ball", "wasserstein2"):
+        return PairMoves(family.p, family.kind == "ball", guide)
     K = n_classes
     if family.kind == "square" or K == 2:
         distances = np.ones((K, K)) if guide is None else np.abs(guide)
@@ -89,6 +95,45 @@ class WassersteinMoves(Moves):
             repaired = leftover[j + 1 :] - leftover[j] + T[first == j]
             cost += row_lengths(repaired, self.p).sum()
         return cost / survey.total_sigma * (1 + 2 * survey.rounding)
+
+
+@dataclass(frozen=True, eq=False)
+class PairMoves(Moves):
+    """With no bound on the mean, all rows with label ``k`` that play for class ``j < k`` move by
+    ``sigma z_jk``, and those that play the other way by its negative.
+
+    That adds ``Aᵀ (links z)`` to the slope, for ``A`` as above, where a pair's link is the weighted
+    ``sigma`` of that mass. The ``directions`` are a guess at ``z``. Differences of potentials, from
+    a system in the links' Laplacian, cancel what they leave. A ball needs ``‖z‖_p <= 1``, and
+    playing less often is no help. A pooled square spends the mean of ``links ‖z‖²`` times its budget.
+    """
+
+    p: float
+    is_ball: bool
+    directions: Array | None
+
+    def block_sums(self, block: Block, p: Array) -> Sums:
+        return {"links": block.labels @ (p * (block.weights * block.sigma)).T}
+
+    def share(self, slope: Interval, sums: Sums, survey: Survey) -> float:
+        (K, d), links = slope.shape, sums["links"] + sums["links"].T
+        first, second = np.nonzero(np.arange(K)[:, None] < np.arange(K))
+        A, by_pair = np.eye(K)[first] - np.eye(K)[second], links[first, second]
+        z = np.zeros((len(first), d))
+        if self.directions is not None:
+            z[:, : self.directions.shape[1]] = self.directions
+        laplacian = (A.T * by_pair) @ A
+        free = _all_but_one_of_each_group(sums["flows"], laplacian.diagonal())
+        if not free.any():  # no mass leaves any label, so the slope is zero
+            return 0.0
+        rounding = survey.rounding + K * EPS
+        system = Interval(laplacian, rounding * np.abs(laplacian))[free][:, free]
+        leftover = slope + Interval(A.T * by_pair, rounding * np.abs(A.T) * by_pair) @ z
+        potentials, linked = solve(system, leftover[free]), by_pair > 0
+        sizes = row_lengths(z[linked] - A[linked][:, free] @ potentials, self.p)
+        if self.is_ball:
+            return 1.0 if sizes.max() <= 1 else np.inf
+        return by_pair[linked] @ sizes**2 / survey.total_weight * (1 + 3 * rounding)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,12 +10,16 @@ import scipy.sparse as sp
 
 from advsvm.spec.family import Family
 from advsvm.spec.interval import EPS, Array
+from advsvm.spec.limits import Limits
 
 Matrix: TypeAlias = Array | sp.csr_array
 Sums: TypeAlias = dict[str, Any]
 
 BLOCK_ROWS = 2048
 """A sum over the rows is formed in blocks, which bounds its rounding by their length and number."""
+
+BLOCK_ENTRIES = 2**16
+"""Of the moves of one block, so that the arrays that are made from them stay in the cache."""
 
 FAR_FROM_ZERO = 0.97
 """A column is centred if its squared mean is this share of its mean square. It is then nearly
@@ -26,12 +30,13 @@ MOSTLY_OCCUPIED = 0.7
 
 
 class Chunk(Protocol):
-    """Rows ``X``, labels in ``0 … K-1``, weights, and a ``sigma`` for each row or None."""
+    """Rows ``X``, labels in ``0 … K-1``, weights, and what the family says of each row."""
 
     X: Matrix
     y: Array
     weights: Array
     sigma: Array | None
+    limits: Limits | None
 
 
 class Rows(Protocol):
@@ -60,6 +65,7 @@ class Block:
     labels: Array
     weights: Array
     sigma: Array
+    limits: Limits | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +79,8 @@ class Layout:
     """Taken from every row, so that a large mean does not swamp the rounding of the rest."""
     columns: Array | None = None
     """If given, the only columns that are read."""
+    block_rows: int | None = None
+    """A limit on a block's rows, where each has a move for every class and column."""
 
     def fold(self, chunk: Chunk, function: Callable[..., Sums], *args: object) -> Sums:
         """Add up ``function(block, *args)`` over a chunk. Overflow shows in the result."""
@@ -84,6 +92,7 @@ class Layout:
         n = len(chunk.y)
         # A sparse block's results are as wide as a whole chunk's, so cutting it would not pay.
         size = BLOCK_ROWS if isinstance(chunk.X, np.ndarray) else max(n, 1)
+        size = min(size, self.block_rows or size)
         classes = np.arange(self.n_classes)[:, None]
         sigma = np.full(n, self.sigma) if chunk.sigma is None else chunk.sigma
         for start in range(0, max(n, 1), size):
@@ -92,7 +101,8 @@ class Layout:
             X = centred(X, self.centre)
             X = X if self.columns is None else X[:, self.columns]
             labels = (chunk.y[span] == classes).astype(float)
-            yield Block(span, X, labels, chunk.weights[span], sigma[span])
+            limits = chunk.limits and chunk.limits.take(span)
+            yield Block(span, X, labels, chunk.weights[span], sigma[span], limits)
 
 
 def centred(X: Matrix, centre: Array | None) -> Matrix:
@@ -121,8 +131,9 @@ class Survey:
     @classmethod
     def of(cls, rows: Rows, family: Family, may_centre: bool) -> "Survey":
         K = rows.n_classes
-        sigma = None if np.ndim(family.sigma) else float(family.sigma)
-        sums = rows.reduce(Layout(K, sigma).fold, _survey)
+        sigma = float(family.sigma) if family.row_sigma is None else None
+        most = family.limits and max(BLOCK_ENTRIES // (K * len(family.limits.unbiased)), 1)
+        sums = rows.reduce(Layout(K, sigma, block_rows=most).fold, _survey)
         total = float(sums["classes"].sum())
         mean = sums["sum"] / total
         far = mean**2 > FAR_FROM_ZERO * sums["squares"] / total
@@ -133,7 +144,7 @@ class Survey:
         rounding = float(operations * EPS)
         filled = np.flatnonzero(sums["entries"])
         occupied = filled if 0 < len(filled) < MOSTLY_OCCUPIED * len(mean) else None
-        layout = Layout(K, sigma, centre)
+        layout = Layout(K, sigma, centre, block_rows=most)
         return cls(layout, sums["classes"], total, float(sums["sigma"]), rounding, occupied)
 
 

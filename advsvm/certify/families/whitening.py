@@ -1,4 +1,4 @@
-"""Coordinates in which a bound ``S`` on the covariance becomes the identity."""
+"""Coordinates in which the noise is round: a family's units, or a covariance's."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,8 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from advsvm.certify.budget import RANK_CUTOFF
-from advsvm.certify.families.matrices import gram, least_eigenvalue_near_one
+from advsvm.certify.families.matrices import gram, least_eigenvalue_near_one, solve, transposed
+from advsvm.spec.family import Units
 from advsvm.spec.interval import EPS, Array, Interval
 
 
@@ -49,3 +50,18 @@ class Whitening:
     def apply(self, vectors: Interval) -> Interval:
         """The rows of ``vectors`` in the white coordinates."""
         return (vectors @ self.white) * self.inflation
+
+
+def slope_in_units(slope: Interval, units: Units) -> Interval:
+    """A slope is a sum of rows, so it is measured like a move."""
+    noisy = slope[:, units.noisy]
+    return noisy * units.measure if units.measure.ndim == 1 else noisy @ units.measure.T
+
+
+def weights_in_units(W: Interval, units: Units) -> Interval:
+    """The weights that a measured move meets."""
+    noisy = W[:, units.noisy]
+    if units.measure.ndim == 1:
+        return noisy / units.measure
+    sizes = 2.0 ** np.round(np.log2(np.abs(units.measure).max(axis=0)))  # which divide exactly
+    return transposed(solve(Interval((units.measure / sizes).T), transposed(noisy / sizes)))

@@ -1,6 +1,6 @@
 """The ``q``-norm of each row of a matrix ``U``, smoothed."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,11 +10,11 @@ from advsvm.trainers.simplex import project, soft_max
 class Smoothed(NamedTuple):
     """Each row's value, its gradient ``z`` in the dual ball, and its Hessian ``diag(h) - uu'``.
 
-    ``pulls`` is what the smoothing costs each row, and shrinks as the stages converge.
+    ``proximal`` is what the smoothing costs each row, and shrinks as the stages converge.
     """
 
     values: np.ndarray
-    pulls: Any
+    proximal: np.ndarray | float
     z: np.ndarray
     h: np.ndarray
     u: np.ndarray
@@ -42,7 +42,7 @@ def rounded(U: np.ndarray, q: float, eps: float) -> Smoothed:
     return Smoothed(values, values - np.vecdot(z, U), z, h, z * np.sqrt((q - 1) / values)[:, None])
 
 
-def anchored(U: np.ndarray, q: float, anchor: Any, stiffness: Any, blur: float) -> Smoothed:
+def anchored(U: np.ndarray, q: float, anchor: np.ndarray, stiffness: np.ndarray | float, blur: float) -> Smoothed:
     """For ``q`` 1 or ∞: ``max_z z·U - ‖z - anchor‖² / (2 stiffness)`` over the dual ball."""
     target = anchor + stiffness * U
     z, sizes, blur = np.clip(target, -1, 1), np.abs(target), blur + 1e-100
@@ -56,8 +56,8 @@ def anchored(U: np.ndarray, q: float, anchor: Any, stiffness: Any, blur: float) 
         short = np.maximum(np.max(sizes - np.abs(z), axis=1, keepdims=True) - sizes, 0)
         free = blur**2 / (blur**2 + (short * U.shape[1]) ** 2)
         u = (outside * np.sqrt(stiffness / free.sum(axis=1)))[:, None] * free * np.sign(target)
-    pulls = np.sum((z - anchor) ** 2 / (2 * stiffness), axis=1)
-    return Smoothed(np.vecdot(z, U) - pulls, pulls, z, stiffness * free, u)
+    proximal = np.sum((z - anchor) ** 2 / (2 * stiffness), axis=1)
+    return Smoothed(np.vecdot(z, U) - proximal, proximal, z, stiffness * free, u)
 
 
 def soft_sum(U: np.ndarray, barrier: float) -> Smoothed:

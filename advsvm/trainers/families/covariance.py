@@ -10,7 +10,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from advsvm.trainers.losses import Block, Edges, Loss
+from advsvm.trainers.losses import Edges, Loss, RowState
+
+MAX_STEPS = 40
+SETTLED = 1e-7
+"""A step below this share of every weight is the last, since it squares the error."""
+
+BACKTRACK = 0.25
+"""What is left of a step that failed to raise the value."""
+
+MAX_RISE, MAX_FALL = 1.8, 60
+"""Limits on a relative step ``r``. A weight is divided by ``(1 - r/2)²``, so it can grow a
+hundredfold, or fall a thousandfold."""
 
 
 @dataclass
@@ -27,15 +38,15 @@ class Covariance(Loss):
     mu: float
     damping: float = 0.0
 
-    def reply(self, block: Block) -> np.ndarray:
-        S, P, lengths, mu = block.S, block.P, self._lengths(block), self.mu
+    def reply(self, state: RowState) -> np.ndarray:
+        S, P, lengths, mu = state.S, state.P, self._lengths(state), self.mu
         cold = P.min(axis=1) <= 0
         size = np.mean(lengths[cold] ** 2, axis=1, keepdims=True)
         guess = size / (size + (S[cold].max(axis=1, keepdims=True) - S[cold]) ** 2)
         P[cold] = guess / guess.sum(axis=1, keepdims=True)
         values, bounds = np.full(len(S), -np.inf), np.full(len(S), np.inf)
         rows, p, steps = np.arange(len(S)), P.copy(), np.zeros_like(P)
-        for _ in range(40):
+        for _ in range(MAX_STEPS):
             roots, C, _ = self._decompose(p, lengths[rows])
             pushes = 0.5 * np.sum(C**2 / roots[:, None], axis=2)
             slopes, price = S[rows] + pushes, self._price(roots)
@@ -44,50 +55,50 @@ class Covariance(Loss):
             bounds[rows] = np.minimum(bounds[rows], price + slopes.max(axis=1))
             rose = value >= values[rows] - 1e-14 * (1 + np.abs(value))
             P[rows[rose]], values[rows[rose]] = p[rose], value[rose]
-            steps[rows[~rose]] *= 0.25
+            steps[rows[~rose]] *= BACKTRACK
             steps[rows[rose]] = self._relative_step(p[rose], slopes[rose], roots[rose], C[rose])
             # A small weight's slope is like 1 / sqrt(p), so this is the coordinate to step in.
             p = P[rows] / (1 - 0.5 * steps[rows]) ** 2
             p /= p.sum(axis=1, keepdims=True)
-            done = np.abs(steps[rows]).max(axis=1) < 1e-7  # the last step squares that error
+            done = np.abs(steps[rows]).max(axis=1) < SETTLED
             P[rows[done]] = p[done]
             rows, p = rows[~done], p[~done]
             if not len(rows):
                 break
-        return np.array([values @ block.weights, bounds @ block.weights, 0.0])
+        return np.array([values @ state.weights, bounds @ state.weights, 0.0])
 
-    def edges(self, block: Block) -> Edges:
-        roots, C, _ = self._decompose(block.P, self._lengths(block))
+    def edges(self, state: RowState) -> Edges:
+        roots, C, _ = self._decompose(state.P, self._lengths(state))
         first, second = np.triu_indices(len(self.basis), 1)
-        weights = -self._sensitivity(block.P, roots, C)[:, first, second]
-        weights *= block.weights[:, None]
+        weights = -self._sensitivity(state.P, roots, C)[:, first, second]
+        weights *= state.weights[:, None]
         rows, pairs = np.indices(weights.shape).reshape(2, -1)
         return rows, pairs, weights.ravel()
 
-    def spread(self, block: Block) -> np.ndarray:
-        lengths = self._lengths(block)
-        roots, _, axes = self._decompose(block.P, lengths)
-        scales = np.sqrt(roots * (block.weights * block.sigma)[:, None])
+    def links(self, state: RowState) -> np.ndarray:
+        lengths = self._lengths(state)
+        roots, _, axes = self._decompose(state.P, lengths)
+        scales = np.sqrt(roots * (state.weights * state.sigma)[:, None])
         halves = (scales[:, :, None] * axes / lengths[:, None]).reshape(-1, lengths.shape[1])
         return self.basis @ (halves.T @ halves) @ self.basis.T
 
-    def couplings(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+    def couplings(self, state: RowState) -> tuple[np.ndarray, np.ndarray]:
         """The Hessian's parts that act through ``A``, the weights' change times their transpose.
 
         These are each row's block between its scores and ``A``, and the total within ``A``.
         """
-        roots, C, _ = self._decompose(block.P, self._lengths(block))
-        (n, K), weights = block.P.shape, block.weights[:, None, None]
-        tilts, sags = (
-            part.reshape(n, math.prod(part.shape[1:]) // K**2, K**2) * block.sigma[:, None, None]
-            for part in self._responses(block.P, roots, C)
+        roots, C, _ = self._decompose(state.P, self._lengths(state))
+        (n, K), weights = state.P.shape, state.weights[:, None, None]
+        shifts, concave = (
+            part.reshape(n, math.prod(part.shape[1:]) // K**2, K**2) * state.sigma[:, None, None]
+            for part in self._responses(state.P, roots, C)
         )
-        mixed = self._sensitivity(block.P, roots, C) @ tilts * weights
-        within = np.tensordot(tilts, mixed, ((0, 1), (0, 1)))
-        return mixed, within - np.tensordot(sags, sags * weights, ((0, 1), (0, 1)))
+        mixed = self._sensitivity(state.P, roots, C) @ shifts * weights
+        within = np.tensordot(shifts, mixed, ((0, 1), (0, 1)))
+        return mixed, within - np.tensordot(concave, concave * weights, ((0, 1), (0, 1)))
 
-    def _lengths(self, block: Block) -> np.ndarray:
-        return np.sqrt(block.sigma[:, None] * self.eigenvalues + self.eps**2)
+    def _lengths(self, state: RowState) -> np.ndarray:
+        return np.sqrt(state.sigma[:, None] * self.eigenvalues + self.eps**2)
 
     def _decompose(self, P: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, ...]:
         """The eigenvalues of ``sqrt(B)``, the centred ``a_k`` on its axes, and the axes."""
@@ -99,7 +110,7 @@ class Covariance(Loss):
         """The expectation of the quadratic with matrix ``1 / (2 roots)``."""
         return 0.5 * roots.sum(axis=1)
 
-    def _bends(self, roots: np.ndarray, C: np.ndarray) -> np.ndarray:
+    def _root_curvature(self, roots: np.ndarray, C: np.ndarray) -> np.ndarray:
         """The curvature in ``p`` that comes from the change of ``roots``."""
         total = np.zeros((len(C), C.shape[1], C.shape[1]))
         for a in range(C.shape[2]):
@@ -112,10 +123,10 @@ class Covariance(Loss):
         duals = P[:, :, None] * C / roots[:, None] ** 2
         pairs = np.einsum("nja,nkb->nabjk", duals, duals)
         sums = roots[:, :, None] + roots[:, None]
-        tilts = np.einsum("nka,nkb,nab->nkab", C, C, 1 / sums).reshape(*P.shape, C.shape[2] ** 2)
+        shifts = np.einsum("nka,nkb,nab->nkab", C, C, 1 / sums).reshape(*P.shape, C.shape[2] ** 2)
         scales = np.sqrt(roots[:, :, None] * roots[:, None] / (2 * sums))
-        sags = (pairs + pairs.mT) * scales[..., None, None]
-        return tilts @ pairs.reshape(len(P), tilts.shape[2], P.shape[1] ** 2), sags
+        concave = (pairs + pairs.mT) * scales[..., None, None]
+        return shifts @ pairs.reshape(len(P), shifts.shape[2], P.shape[1] ** 2), concave
 
     def _relative_step(
         self, P: np.ndarray, slopes: np.ndarray, roots: np.ndarray, C: np.ndarray
@@ -124,13 +135,13 @@ class Covariance(Loss):
         slopes = slopes + self.mu / P
         slopes -= np.vecdot(P, slopes)[:, None]
         moves = (slopes[:, None] @ self._sensitivity(P, roots, C))[:, 0] / P
-        return moves / np.maximum(moves / 1.8, moves / -60).max(axis=1, keepdims=True, initial=1.0)
+        return moves / np.maximum(moves / MAX_RISE, moves / -MAX_FALL).max(axis=1, keepdims=True, initial=1.0)
 
     def _sensitivity(self, P: np.ndarray, roots: np.ndarray, C: np.ndarray) -> np.ndarray:
         """How the maximiser moves with the scores: minus the inverse Hessian on the simplex."""
         (n, K), scale = P.shape, np.sqrt(P)
         scales, system = scale[:, :, None] * scale[:, None], np.zeros((n, K + 1, K + 1))
-        system[:, :K, :K] = ((C / roots[:, None]) @ C.mT + self._bends(roots, C)) * scales
+        system[:, :K, :K] = ((C / roots[:, None]) @ C.mT + self._root_curvature(roots, C)) * scales
         system[:, range(K), range(K)] *= 1 + 1e-13
         system[:, range(K), range(K)] += self.mu / P + self.damping
         system[:, K, :K] = system[:, :K, K] = scale
@@ -140,17 +151,17 @@ class Covariance(Loss):
 class Variance(Covariance):
     """A bound on the trace alone, so that all ``roots`` are the same: `Square` behind a barrier."""
 
-    def spread(self, block: Block) -> np.ndarray:
-        roots = self._decompose(block.P, self._lengths(block))[0]
-        weighted = block.P * (block.weights * block.sigma / roots[:, 0])[:, None]
-        links = weighted.T @ block.P * (1 - np.eye(len(self.basis)))
+    def links(self, state: RowState) -> np.ndarray:
+        roots = self._decompose(state.P, self._lengths(state))[0]
+        weighted = state.P * (state.weights * state.sigma / roots[:, 0])[:, None]
+        links = weighted.T @ state.P * (1 - np.eye(len(self.basis)))
         return np.diag(links.sum(axis=1)) - links
 
     def _decompose(self, P: np.ndarray, lengths: np.ndarray) -> tuple:
         C = (self.basis - (P @ self.basis)[:, None]) * lengths[:, None]
         return np.sqrt(np.vecdot(P, np.vecdot(C, C)))[:, None], C, None
 
-    def _bends(self, roots: np.ndarray, C: np.ndarray) -> np.ndarray:
+    def _root_curvature(self, roots: np.ndarray, C: np.ndarray) -> np.ndarray:
         squares = np.vecdot(C, C) / (2 * roots**1.5)
         return squares[:, :, None] * squares[:, None]
 

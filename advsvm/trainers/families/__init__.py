@@ -1,0 +1,1 @@
+"""One `Objective` for each family of adversaries, with the worst case of a single row."""
