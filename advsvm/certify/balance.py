@@ -2,7 +2,8 @@
 
 Credit each atom with one piece of the loss. The expected loss is then affine in the coefficients
 ``θ``, and no more than the true one. If the distribution is balanced, so that no allowed change of
-``θ`` lowers that affine function, its value bounds them all.
+``θ`` lowers that affine function, its value bounds them all. Under a ridge penalty the
+weights need no balance, since the penalty limits what a slope in them can gain.
 """
 
 import numpy as np
@@ -11,8 +12,9 @@ from advsvm.certify.budget import cancels
 from advsvm.certify.candidate import Atoms
 from advsvm.certify.dual_cones import inside_dual
 from advsvm.certify.lower import Measurement
+from advsvm.certify.ridge import Ridge
 from advsvm.spec.decisions import Decisions
-from advsvm.spec.interval import Array, Interval, concatenate
+from advsvm.spec.interval import Array, Interval, concatenate, where
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Constraint
 
@@ -24,12 +26,17 @@ def bound_on_all_decisions(
     prices: Array,
     multipliers: dict[Constraint, Array],
     tol: float,
+    ridge: Ridge | None = None,
 ) -> tuple[float, float]:
     """The bound and its residual. ``prices`` are multipliers for the limits on the decisions.
 
     With ``θ = T v + θ₀``, the expected loss is at least ``gain + slope·θ``. For ``y`` in the dual
     cones, every allowed ``v`` has ``y·(G v + h) >= 0``. So if ``Tᵀ slope = Gᵀ y``, the loss is at
     least ``gain + slope·θ₀ - h·y``. Nothing else limits ``v``, so that must hold to rounding.
+
+    With a ``ridge`` the bound is on the loss plus that penalty, and ``v`` must begin with the
+    differences ``W[1:] - W[0]``. Their imbalance ``g`` is paid for by Fenchel's inequality,
+    ``g·v + penalty >= -conjugate(-g)``. The other decisions must still balance.
     """
     with np.errstate(all="ignore"):
         measured = Measurement(problem, atoms)
@@ -59,6 +66,10 @@ def bound_on_all_decisions(
         terms = sizes @ abs(to_theta) @ abs(decisions.matrix) + np.abs(y) @ abs(limits.G)
 
         value = masses.dot(margins) + slope.dot(decisions.offset) - Interval(y).dot(limits.h)
+        balanced = cancels(imbalance, terms)[0]
+        if ridge:
+            left_over = where(balanced, 0.0, imbalance[0])[: ridge.size]
+            value, balanced = value - ridge.conjugate(-left_over), balanced[ridge.size :]
         lower = float((value - problem.mean(measured.discount(multipliers))).low[0])
-        proved = residual <= tol and cancels(imbalance, terms).all() and np.isfinite(lower)
+        proved = residual <= tol and balanced.all() and np.isfinite(lower)
         return (lower, residual) if proved else (-np.inf, 0.0)

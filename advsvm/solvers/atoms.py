@@ -59,6 +59,28 @@ class Recovery:
         leverage = 1 / np.sqrt(np.where(light, atoms.weights, 1))
         return repair(self.problem, self.scaling, atoms, replace(balance, leverage=leverage))
 
+    def balanced_by_credit(self, balance: Balance) -> Atoms:
+        """Split off a little of each row's heaviest atom for every piece, and balance with those.
+
+        That changes only which piece is credited, and not the distribution. It serves where each
+        row has all its mass on one piece, but for atoms that escape and so cannot give up any.
+        """
+        problem, atoms = self.problem, self._one_for_each_cell(0.0)
+        rows, heaviest, L = np.arange(problem.n), atoms.weights.argmax(axis=1), problem.loss.count
+        place = atoms.points[rows, heaviest]
+        heights = problem.heights(place)
+        gaps = heights.max(axis=1, keepdims=True) - heights
+        spare = LIMIT_COST * self.tol / (L * (1 + gaps))
+        atoms.weights[rows, heaviest] -= spare.sum(axis=1)
+        split = Atoms(
+            np.hstack([atoms.points, np.repeat(place[:, None], L, axis=1)]),
+            np.hstack([atoms.weights, spare]),
+            np.hstack([atoms.pieces, np.tile(np.arange(L), (problem.n, 1))]),
+            atoms.limit,
+        )
+        leverage = np.hstack([np.ones_like(atoms.weights), 1 / np.sqrt(spare)])
+        return repair(problem, self.scaling, split, replace(balance, leverage=leverage))
+
     def _drafts(self) -> Iterator[Atoms | None]:
         problem, scaling, moments = self.problem, self.scaling, self.moments
         if moments.higher:

@@ -69,22 +69,31 @@ def solve(
 
 
 def maximise(
-    cones: ConicSet, cost: Array, solver: str | None = None, accuracy: float = 1e-9, **options: Any
+    cones: ConicSet,
+    cost: Array,
+    solver: str | None = None,
+    accuracy: float = 1e-9,
+    squared: int = 0,
+    **options: Any,
 ) -> tuple[Array, Array] | None:
-    """The solver's point ``z`` and dual point ``y``, unchecked, or None if it has none to offer."""
+    """The solver's point ``z`` and dual point ``y``, unchecked, or None if it has none to offer.
+
+    The objective is ``cost @ z``, less half the sum of the squares of the last ``squared`` entries.
+    """
     if solver_name(solver) == cp.CLARABEL:
-        found = _by_clarabel(cones, cost, _clarabel_tolerances(accuracy) | options)
+        found = _by_clarabel(cones, cost, squared, _clarabel_tolerances(accuracy) | options)
     else:
         z = cp.Variable(cones.G.shape[1])
         constraints = cones.constraints(z)
-        solve(cp.Problem(cp.Maximize(cost @ z), constraints), solver, accuracy, **options)
+        objective = cost @ z - cp.sum_squares(z[-squared:]) / 2 if squared else cost @ z
+        solve(cp.Problem(cp.Maximize(objective), constraints), solver, accuracy, **options)
         y = cones.multipliers(constraints)
         found = None if z.value is None or y is None else (z.value, y)
     return found if found and (np.abs(np.concatenate(found)) < _DIVERGED).all() else None
 
 
 def _by_clarabel(
-    cones: ConicSet, cost: Array, options: dict[str, Any]
+    cones: ConicSet, cost: Array, squared: int, options: dict[str, Any]
 ) -> tuple[Array, Array] | None:
     """Our programs are conic already, and CVXPY would take longer over them than Clarabel does."""
     if not (len(cost) and np.isfinite(cost).all() and np.isfinite(cones.G.data).all()):
@@ -93,10 +102,12 @@ def _by_clarabel(
     order, settings = np.concatenate(rows), clarabel.DefaultSettings()
     for name, value in {"verbose": False, **options}.items():
         setattr(settings, name, value)
-    no_quadratic, A = sp.csc_array((len(cost), len(cost))), sp.csc_array(-cones.G[order])
+    last = np.arange(len(cost) - squared, len(cost))
+    quadratic = sp.csc_array((np.ones(squared), (last, last)), (len(cost), len(cost)))
+    A = sp.csc_array(-cones.G[order])
     try:
         found = clarabel.DefaultSolver(
-            no_quadratic, -cost, A, cones.h[order], sum(kinds, []), settings
+            quadratic, -cost, A, cones.h[order], sum(kinds, []), settings
         ).solve()
     except BaseException as error:
         if not _panicked(error):

@@ -11,6 +11,7 @@ from advsvm.certify.balance import bound_on_all_decisions
 from advsvm.certify.candidate import Atoms, Candidate, DualPoint
 from advsvm.certify.checker import mean_bounds
 from advsvm.certify.dual_cones import inside_dual
+from advsvm.certify.ridge import Ridge
 from advsvm.reformulate.planner import Compiled
 from advsvm.solvers.atoms import Recovery
 from advsvm.solvers.polish import corrected, on_face
@@ -69,10 +70,14 @@ class Solution:
         above: Tally,
         goal: float,
         basis: sp.csr_array | None = None,
+        target: Array | None = None,
+        ridge: Ridge | None = None,
     ) -> tuple[float, float]:
         """A bound on the worst case of every decision, and its residual. It stops at the ``goal``.
 
         The distribution is balanced along the ``basis`` of coefficients, by default the decisions'.
+        Its slopes along them are aimed at the ``target``, by default what the ``prices`` cancel.
+        With a ``ridge``, the bound includes that penalty.
         """
         if self.z is None:
             return -np.inf, 0.0
@@ -82,18 +87,24 @@ class Solution:
         best = -np.inf, 0.0
         with np.errstate(all="ignore"):
             prices = inside_dual(decisions.limits, prices[None])[0]
-            target = decisions.limits.G.T @ prices if len(prices) else np.zeros(basis.shape[1])
+            if target is None:
+                target = decisions.limits.G.T @ prices if len(prices) else np.zeros(basis.shape[1])
             balance = Balance(sp.csr_array((to_theta @ basis).T), target)
-            for atoms in islice(
-                self._recovery(worth=1.0).distributions(balance), _MOST_DISTRIBUTIONS
-            ):
+            for atoms in self._balanced(balance, ridge):
                 found = bound_on_all_decisions(
-                    problem, decisions, atoms, prices, above.multipliers, self.tol
+                    problem, decisions, atoms, prices, above.multipliers, self.tol, ridge
                 )
                 best = max(best, found)
                 if best[0] >= goal:
                     break
         return best
+
+    def _balanced(self, balance: Balance, ridge: Ridge | None) -> Iterator[Atoms]:
+        """A ridge can keep every row inside its margin, and so leave no row's mass divided."""
+        recovery = self._recovery(worth=1.0)
+        yield from islice(recovery.distributions(balance), _MOST_DISTRIBUTIONS)
+        if ridge:
+            yield recovery.balanced_by_credit(balance)
 
     def atoms(self) -> Atoms:
         """The simplest distribution that the point suggests."""

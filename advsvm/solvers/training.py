@@ -2,8 +2,12 @@
 
 The solver is given the adversary's side: the largest mass on wrong classes for which the loss no
 longer depends on the model. The model is the multiplier of that balance.
+
+A ridge penalty is ``‖R v‖² / 2`` in the model ``v``, which is the largest ``u·R v - ‖u‖² / 2``. So
+the adversary may then leave a slope of ``-Rᵀ u`` in the model, and pays ``‖u‖² / 2`` for it.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import cvxpy as cp
@@ -13,7 +17,8 @@ import scipy.sparse as sp
 from advsvm.certify.budget import NEGLIGIBLE_ATOM, RETRY_ACCURACY, ROW_GAP, SOLVER_ACCURACY
 from advsvm.certify.certificate import Certificate, cause, judge
 from advsvm.certify.checker import mean_bounds
-from advsvm.errors import SolveError
+from advsvm.certify.ridge import Ridge
+from advsvm.errors import SolveError, SpecError
 from advsvm.reformulate.forms import positive
 from advsvm.reformulate.planner import Compiled, compile_problem
 from advsvm.solvers.backend import maximise, solver_name
@@ -22,6 +27,8 @@ from advsvm.solvers.evaluation import conclude, evaluate
 from advsvm.solvers.options import Options, checked
 from advsvm.solvers.solution import Solution
 from advsvm.spec.adversary import Adversary
+from advsvm.spec.arrays import as_floats
+from advsvm.spec.conic import ConicSet
 from advsvm.spec.decisions import Decisions
 from advsvm.spec.interval import Array
 from advsvm.spec.losses import multiclass_hinge
@@ -32,6 +39,9 @@ _SHORTER_STEPS = {"max_step_fraction": 0.8}
 
 _FAR = 4
 """A column is centred if its mean is so many deviations from zero, as that fills in its zeros."""
+
+_FAINT = 1e-5
+"""Under a ridge of more curvature, a solver's error of 1e-6 in a slope costs less than 1e-7."""
 
 _STOPPED_SHORT = (
     "The solver stopped short. Standardise the features and clip outliers, or try another form, or "
@@ -67,9 +77,17 @@ def train_compiled(
     tol: float = 1e-6,
     max_iter: int | None = None,
     names: Array | None = None,
+    alpha: float = 0.0,
 ) -> tuple[Array, Array, Certificate, str]:
-    """Return the weights ``(K, d)``, the intercepts, the certificate and the form that was used."""
+    """Return the weights ``(K, d)``, the intercepts, the certificate and the form that was used.
+
+    The objective is the mean worst-case hinge, plus ``alpha / 2`` times the sum of the squares of
+    the weights, or for two classes of ``W[1] - W[0]``. The intercepts are not penalised.
+    """
     options = checked(form, solver, tol)
+    if as_floats(alpha, "alpha").ndim or alpha < 0:
+        raise SpecError(f"alpha must be a number that is at least 0, but it is {alpha!r}.")
+    ridge = Ridge(float(alpha), n_classes, X.shape[1]) if alpha else None
     loss = multiclass_hinge(
         cp.Variable((n_classes, X.shape[1])), y, intercept=cp.Variable(n_classes)
     )
@@ -77,12 +95,12 @@ def train_compiled(
     clarabel = solver_name(solver) == cp.CLARABEL
     limit = {"max_iter": max_iter} if max_iter and clarabel else {}
     compiled = compile_problem(problem, form, tight=False)
-    fits = [_fit(compiled, fit_intercept, options, SOLVER_ACCURACY, limit)]
+    fits = [_fit(compiled, fit_intercept, ridge, options, SOLVER_ACCURACY, limit)]
     if not (fits[0] and fits[0].certificate.ok):
         refuse_empty(problem)
         compiled = compile_problem(problem, form) if compiled.program.relaxed else compiled
         settings = limit | (_SHORTER_STEPS if clarabel else {})
-        fits.append(_fit(compiled, fit_intercept, options, RETRY_ACCURACY, settings))
+        fits.append(_fit(compiled, fit_intercept, ridge, options, RETRY_ACCURACY, settings))
     found = [fit for fit in fits if fit]
     if not found:
         raise SolveError(
@@ -94,36 +112,87 @@ def train_compiled(
 
 
 def _fit(
-    compiled: Compiled, fit_intercept: bool, options: Options, accuracy: float, settings: dict
+    compiled: Compiled,
+    fit_intercept: bool,
+    ridge: Ridge | None,
+    options: Options,
+    accuracy: float,
+    settings: dict,
 ) -> _Fit | None:
     problem, program, tol = compiled.problem, compiled.program, options.tol
-    (M, offset), basis = program.cost_map(), _standardised(compiled, fit_intercept)
-    balance = sp.csr_array((M @ basis).T)
-    cones = program.set.with_rows(balance, np.zeros(balance.shape[0]), "zero")
-    solved = maximise(cones, offset, options.solver, options.accuracy(accuracy), **settings)
+    (M, offset), basis = program.cost_map(), _standardised(compiled, fit_intercept, ridge)
+    R = _ridge_factor(ridge, basis, problem.n)
+    cones, cost = _balanced(program.set, M @ basis, R), np.r_[offset, np.zeros(R.shape[0])]
+    solved = maximise(
+        cones, cost, options.solver, options.accuracy(accuracy), R.shape[0], **settings
+    )
     if solved is None:
         return None
-    z, (y, model) = solved[0], np.split(solved[1], [len(program.set.h)])
+    z, u = np.split(solved[0], [len(offset)])
+    y, model = np.split(solved[1], [len(program.set.h)])
     # Where nothing limits the adversary, only a weight of exactly zero has a finite worst case.
     fitted = _with_model(problem, basis @ np.where(np.abs(model) > NEGLIGIBLE_ATOM * tol, model, 0))
-    solution, value = Solution(compiled, fitted, z, y, tol), offset @ z / problem.n
-    above = solution.bound_from_above(goal=value + ROW_GAP * tol * max(1, value) / 2)
+    W, intercept = fitted.loss.A.mid[0], fitted.loss.b.mid[0]
+
+    def penalised(upper: float) -> float:
+        return ridge.added_to(upper, W) if ridge else upper
+
+    solution = Solution(compiled, fitted, z, y, tol)
+    hinge = (offset @ z - u @ u) / problem.n
+    above = solution.bound_from_above(goal=hinge + ROW_GAP * tol * max(1, hinge) / 2)
     decisions = _models(problem, fit_intercept)
-    upper = mean_bounds(fitted, above.bounds)[1]
+    upper = penalised(mean_bounds(fitted, above.bounds)[1])
     goal = upper - ROW_GAP * tol * max(1, abs(upper)) if upper < np.inf else -np.inf
-    lower, residual = solution.bound_all_decisions(decisions, np.zeros(0), above, goal, basis)
+    target, (lower, residual) = -R.T @ u / problem.n, (-np.inf, 0.0)
+    for exact in _to_balance(R, problem.n):
+        found = solution.bound_all_decisions(
+            decisions, np.zeros(0), above, goal, basis[:, exact], target[exact], ridge
+        )
+        lower, residual = max((lower, residual), found)
+        if lower >= goal:
+            break
     hint = _STOPPED_SHORT if lower > -np.inf else _UNBALANCED
     lower = max(lower, 0.0)  # the label's own piece is zero
 
     at_model = conclude(fitted, [above])[0]
-    if not judge(lower, at_model.upper, residual, tol=tol).ok:
+    if not judge(lower, penalised(at_model.upper), residual, tol=tol).ok:
         again = evaluate(fitted, replace(options, form="auto")).certificate
         at_model = replace(again, upper=min(again.upper, at_model.upper))
     if at_model.upper == np.inf and at_model.lower == -np.inf:  # perhaps the problem was misread
         lower, residual = 0.0, 0.0
-    hint = cause(at_model) or hint
-    certificate = judge(min(lower, at_model.upper), at_model.upper, residual, tol=tol, hint=hint)
-    return _Fit(fitted.loss.A.mid[0], fitted.loss.b.mid[0], certificate)
+    upper, hint = penalised(at_model.upper), cause(at_model) or hint
+    return _Fit(W, intercept, judge(min(lower, upper), upper, residual, tol=tol, hint=hint))
+
+
+def _ridge_factor(ridge: Ridge | None, basis: sp.csr_array, n: int) -> sp.csr_array:
+    """``R``, for an objective that is ``n`` times the mean. With no ridge it has no rows."""
+    if ridge is None:
+        return sp.csr_array((0, basis.shape[1]))
+    K, d = ridge.n_classes, ridge.d
+    # Centring over the classes changes no hinge, and gives the least penalty.
+    coefficients = np.array([[-1.0, 1.0]]) if K == 2 else np.eye(K) - 1 / K
+    of_model = sp.kron(coefficients, sp.eye_array(d), "csr") @ basis[: K * d]
+    return sp.csr_array(np.sqrt(n * ridge.alpha) * of_model)
+
+
+def _balanced(cones: ConicSet, slopes: sp.csr_array, R: sp.csr_array) -> ConicSet:
+    """The pairs ``(z, u)`` with ``z`` in the set and ``slopesᵀ z + Rᵀ u == 0``."""
+    unused = sp.csr_array((len(cones.h), R.shape[0]))
+    wider = replace(cones, G=sp.hstack([cones.G, unused], "csr"))
+    balance = sp.csr_array(sp.vstack([slopes, R], "csr").T)
+    return wider.with_rows(balance, np.zeros(balance.shape[0]), "zero")
+
+
+def _to_balance(R: sp.csr_array, n: int) -> Iterator[Array]:
+    """The entries of the model to balance: those with a faint ridge, then all, then intercepts.
+
+    Each that is left out makes the repair easier, and costs the square of the error in its slope,
+    over twice the ridge's curvature. Without a ridge there is no curvature, and one choice.
+    """
+    curvature = R.multiply(R).sum(axis=0) / n
+    limits = (_FAINT, np.inf, 0.0)
+    for entries in dict.fromkeys(tuple(np.flatnonzero(curvature <= limit)) for limit in limits):
+        yield np.array(entries, int)
 
 
 def _with_model(problem: Problem, theta: Array) -> Problem:
@@ -140,8 +209,11 @@ def _models(problem: Problem, fit_intercept: bool) -> Decisions:
     return Decisions.free(sp.eye_array(K * (d + 1), format="csr")[:, free])
 
 
-def _standardised(compiled: Compiled, fit_intercept: bool) -> sp.csr_array:
-    """From a model for standardised features, with the first class at zero, to ``θ``."""
+def _standardised(compiled: Compiled, fit_intercept: bool, ridge: Ridge | None) -> sp.csr_array:
+    """From a model for standardised features, with the first class at zero, to ``θ``.
+
+    A feature's unit is at least ``√alpha``, so that the ridge's curvature is at most one.
+    """
     problem, scaling = compiled.problem, compiled.program.scaling
     K, d, shares = problem.loss.count, problem.d, problem.shares
 
@@ -155,7 +227,10 @@ def _standardised(compiled: Compiled, fit_intercept: bool) -> sp.csr_array:
     mean = first + shares @ (scaling.centre - first)  # exact for a constant column
     mean = mean * (np.abs(mean) > _FAR * deviation(mean)) * fit_intercept
     unit = deviation(mean)
-    scale = sp.diags_array(1 / positive(unit)).tocsr()[:, np.flatnonzero(unit)]
+    varies = np.flatnonzero(unit)
+    if ridge:
+        unit = np.maximum(unit, np.sqrt(ridge.alpha))
+    scale = sp.diags_array(1 / positive(unit)).tocsr()[:, varies]
     others = sp.eye_array(K, K - 1, k=-1)
     slopes, offsets = sp.kron(others, scale), sp.kron(others, -sp.csr_array(mean[None]) @ scale)
     if not fit_intercept:
