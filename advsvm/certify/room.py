@@ -196,7 +196,7 @@ def _through_linear(
         yield from _through_matrix(node.args, argument_matrices(node), limit, moves)
     elif node.op == "matmul":
         if fixed[0].op == "const":
-            matrix = product_map(node, int(node.args[1].random), fixed[0].data, 1)
+            matrix = product_map(node, int(node.args[1].random), fixed[0].data, 1).tocsr()
             yield from _through_matrix((first,), [matrix], limit, moves)
     elif any(arg.size != node.size for arg in random):
         return

@@ -7,11 +7,12 @@ perspective transform. A constraint on a row adds up the forms of its cells.
 import numpy as np
 import scipy.sparse as sp
 
-from advsvm.reformulate.forms import Form, row_of
+from advsvm.reformulate.forms import Form
 from advsvm.reformulate.space import Level, Space
 from advsvm.spec.cones import Cone, merge
 from advsvm.spec.conic import ConicSet
 from advsvm.spec.interval import Array
+from advsvm.spec.sparse import Sparse
 
 
 class Assembly:
@@ -59,7 +60,7 @@ class Assembly:
         used = np.zeros((n, B, width), bool)
         used.ravel()[column] = True
         if cost is not None:
-            earning = row_of(cost) // (cost.shape[0] // space.lines), cost.indices
+            earning = cost.row // (cost.shape[0] // space.lines), cost.col
             used.reshape(n * B, -1)[earning] |= exists[earning]
         used[..., : space.d + 1] = exists.reshape(n, B, -1)[..., : space.d + 1]
         self.rows = _numbered(needed)
@@ -75,7 +76,7 @@ class Assembly:
         def matrix(places: Array) -> sp.csr_array:
             place = places.ravel()[column]
             where = self.rows.ravel()[row[place >= 0]], place[place >= 0]
-            return sp.csr_array((v[place >= 0], where), (len(self.row_line), places.max() + 1))
+            return Sparse.of(*where, v[place >= 0], (len(self.row_line), places.max() + 1)).tocsr()
 
         self.mass_rows = self.rows[:, 0, total_mass]
         h = np.zeros(len(self.row_line))
@@ -99,8 +100,8 @@ def _coefficients(space: Space) -> tuple[Array, ...]:
     parts = []
     for group in space.groups:
         form = group.form
-        line, r = np.divmod(row_of(form), form.shape[0] // space.lines)
-        parts.append([a[form.data != 0] for a in (line, group.first + r, form.indices, form.data)])
+        line, r = np.divmod(form.row, form.shape[0] // space.lines)
+        parts.append([a[form.data != 0] for a in (line, group.first + r, form.col, form.data)])
     return tuple(map(np.concatenate, zip(*parts)))
 
 

@@ -5,10 +5,10 @@ powers there. A solver cannot tell them apart until each has lost what the other
 """
 
 import numpy as np
-import scipy.sparse as sp
 
-from advsvm.reformulate.forms import Form, row_of
+from advsvm.reformulate.forms import Form
 from advsvm.reformulate.space import Space
+from advsvm.spec.nodes import repeated
 
 REDUNDANT = 1e-12
 """An equation that keeps less than this share of its length says nothing new."""
@@ -19,10 +19,10 @@ def orthonormal(space: Space, equations: Form) -> Form:
 
     A cell's coefficients count in inverse proportion to their size, as its mass will.
     """
-    k, real = equations.shape[0] // space.lines, ~space.perturbs[equations.indices]
-    columns, place = np.unique(equations.indices[real], return_inverse=True)
+    k, real = equations.shape[0] // space.lines, ~space.perturbs[equations.col]
+    columns, place = np.unique(equations.col[real], return_inverse=True)
     dense = np.zeros((space.lines * k, len(columns)))
-    dense[row_of(equations)[real], place] = equations.data[real]
+    dense[equations.row[real], place] = equations.data[real]
     dense = dense.reshape(space.n, space.cells, k, -1)
     sizes = space.sizes(equations).reshape(space.n, space.cells, k, 1)
     use = (np.abs(dense) / np.where(sizes > 0, sizes, np.inf)).max(
@@ -38,5 +38,6 @@ def orthonormal(space: Space, equations: Form) -> Form:
         shares = vectors[:, i + 1 :] @ vectors[:, i, :, None]
         vectors[:, i + 1 :] -= shares * vectors[:, None, i]
         mix[:, i + 1 :] -= shares * mix[:, None, i]
-    blocks, every = np.repeat(mix, space.cells, axis=0), np.arange(space.lines + 1)
-    return sp.csr_array(sp.bsr_array((blocks, every[:-1], every))) @ equations
+    blocks = np.repeat(mix, space.cells, axis=0).reshape(space.lines, -1)
+    rows, columns = np.divmod(np.arange(k * k), k)
+    return repeated(rows, columns, blocks, (k, k), space.lines) @ equations

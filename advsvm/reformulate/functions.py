@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from advsvm.reformulate.forms import Form, constant, positive, scaled, total
+from advsvm.reformulate.forms import Form, constant, positive, scaled
 from advsvm.reformulate.lmi import as_lmi
 from advsvm.reformulate.space import Level, Space
 from advsvm.spec.epigraphs import conic_arguments, conic_epigraph
 from advsvm.spec.interval import Array
 from advsvm.spec.nodes import Node
+from advsvm.spec.sparse import total
 from advsvm.spec.trees import curvature, degree
 
 _LARGEST_EXPONENT = 700  # beyond it exp overflows
@@ -84,7 +85,7 @@ class Epigraphs:
         top = space.offsets(table).reshape(space.lines, -1, k).max(axis=2)
         unit = space.sizes(table, with_constant=False).reshape(space.lines, -1, k).max(axis=2)
         value = total([constant(top), scaled(space.fresh(node.size, 1), unit)])
-        leads = total([value[np.repeat(np.arange(value.shape[0]), k)], -table])
+        leads = total([value.take(np.repeat(np.arange(value.shape[0]), k)), -table])
         space.require(scaled(leads, 1 / positive(space.sizes(leads))), "nonneg")
         return value
 

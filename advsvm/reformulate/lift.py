@@ -9,12 +9,13 @@ a box. Other degrees and supports need the matrices of ``localisers.py``.
 import numpy as np
 import scipy.sparse as sp
 
-from advsvm.reformulate.forms import Form, constant, row_of, scaled, total
+from advsvm.reformulate.forms import Form, constant, scaled
 from advsvm.reformulate.space import Space
 from advsvm.spec.cones import Cone
 from advsvm.spec.interval import Array
 from advsvm.spec.monomials import Monomials
 from advsvm.spec.nodes import Node, factor_pairs
+from advsvm.spec.sparse import total
 
 
 class Lift:
@@ -36,7 +37,7 @@ class Lift:
     def polynomial(self, coefficients: Array) -> Form:
         """The form of polynomials ``(n, cells, size, ·)`` in the move from each line's centre."""
         units = self.monomials.at(self.space.layout.step)[:, :, None, : coefficients.shape[3]]
-        return Form((coefficients * units).reshape(-1, coefficients.shape[3]))
+        return Form.read((coefficients * units).reshape(-1, coefficients.shape[3]))
 
     def close(self) -> None:
         """Require ``U ⪰ uuᵀ``, once the moments are in.
@@ -48,7 +49,7 @@ class Lift:
         bounded = np.zeros(space.width, bool)
         for group in space.groups:
             one_way = group.kinds in ({"nonneg"}, {"psd"})
-            bounded[group.form.indices[(group.form.data < 0) | (not one_way)]] = True
+            bounded[group.form.col[(group.form.data < 0) | (not one_way)]] = True
         j = np.flatnonzero(bounded[np.diag(self.table)[1:]])
         if self.full and len(j):
             weights = np.r_[1, np.full(d, 2**0.5), np.where(self.on_diagonal, 1, 2**0.5)]
@@ -64,17 +65,14 @@ class Lift:
         """The form of a square, a sum of squares or a product, from those of its factors."""
         target, i, j = factor_pairs(node)
         line = np.arange(self.space.lines)[:, None]
-        left = left[(line * node.args[0].size + i).ravel()]
-        right = right[(line * node.args[-1].size + j).ravel()]
+        left = left.take((line * node.args[0].size + i).ravel())
+        right = right.take((line * node.args[-1].size + j).ravel())
         # Pair each stored coefficient on the left with each one in the same row on the right.
-        row = row_of(left)
-        counts = np.diff(right.indptr)[row]
-        a = np.repeat(np.arange(left.nnz), counts)
-        b = np.arange(len(a)) + np.repeat(right.indptr[row] - np.cumsum(counts) + counts, counts)
-        columns = self.table[left.indices[a], right.indices[b]]
-        where = (line * node.size + target).ravel()[row[a]], columns
+        a, b = right.entries_of(left.row)
+        columns = self.table[left.col[a], right.col[b]]
+        rows = (line * node.size + target).ravel()[left.row[a]]
         shape = (self.space.lines * node.size, self.space.width)
-        return Form((left.data[a] * right.data[b], where), shape)
+        return Form.of(rows, columns, left.data[a] * right.data[b], shape)
 
     def secants(self, low: Array, high: Array) -> Form:
         """``(xbar - low) * (high - xbar)`` for edges ``(n, cells, d)`` taken from each centre."""

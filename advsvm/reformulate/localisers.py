@@ -13,10 +13,11 @@ import numpy as np
 from advsvm.certify.candidate import Face, Square
 from advsvm.certify.cells import Cells
 from advsvm.certify.positivity import Faces
-from advsvm.reformulate.forms import Form, constant, positive, row_of, scaled, total
+from advsvm.reformulate.forms import Form, constant, positive, scaled
 from advsvm.reformulate.space import Space
 from advsvm.spec.interval import Array
 from advsvm.spec.monomials import Monomials
+from advsvm.spec.sparse import total
 
 FAR_EDGE = 1e8
 """In steps. A solver cannot tell an edge that lies further out from none at all."""
@@ -79,8 +80,8 @@ class Localisers:
         space, monomials = self.space, self.monomials
         used = np.zeros((space.lines, monomials.count()), bool)
         for form in forms:
-            own = (form.indices < monomials.count()) & (form.data != 0)
-            used[row_of(form)[own] // (form.shape[0] // space.lines), form.indices[own]] = True
+            own = (form.col < monomials.count()) & (form.data != 0)
+            used[form.row[own] // (form.shape[0] // space.lines), form.col[own]] = True
         used = used.reshape(space.n, space.cells, -1)
         degree, lifted = np.zeros(space.layout.step.shape), list(monomials.lifted)
         degree[..., lifted] = (used[..., monomials.powers] * np.arange(monomials.degree + 1)).max(
@@ -173,4 +174,4 @@ class Localisers:
         line, entry, term = np.nonzero(values)
         where = line * len(products) + entry, columns[entry, term]
         shape = self.space.lines * len(products), self.monomials.count()
-        return Form((values[line, entry, term], where), shape)
+        return Form.of(*where, values[line, entry, term], shape)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import NoReturn
 
 import numpy as np
-import scipy.sparse as sp
 
 from advsvm.certify.cells import Cells
 from advsvm.certify.conjugates import in_table
@@ -14,16 +13,7 @@ from advsvm.certify.room import Room
 from advsvm.errors import SpecError
 from advsvm.reformulate.curvature import bounds_a_ball
 from advsvm.reformulate.equations import orthonormal
-from advsvm.reformulate.forms import (
-    Form,
-    constant,
-    constants,
-    only,
-    positive,
-    row_of,
-    scaled,
-    total,
-)
+from advsvm.reformulate.forms import Form, constant, constants, positive, scaled
 from advsvm.reformulate.functions import Epigraphs
 from advsvm.reformulate.lift import Lift
 from advsvm.reformulate.localisers import Localisers
@@ -36,6 +26,7 @@ from advsvm.spec.cones import unpack
 from advsvm.spec.interval import Array, Interval
 from advsvm.spec.nodes import Node, linear_maps
 from advsvm.spec.problem import Problem
+from advsvm.spec.sparse import Sparse, total
 from advsvm.spec.tracing import Condition, Constraint
 from advsvm.spec.trees import curvature, monotonicity
 
@@ -143,11 +134,11 @@ class Lowering(Space):
             form = self.form(node)
         except SpecError as error:
             raise SpecError(_LOSS_NOT_CONCAVE if str(error) == _NOT_CONVEX else error) from None
-        loss, bends = self.problem.loss, np.sign(form.data) * self.bends[form.indices]
-        weights = loss.C.mid.reshape(-1, node.size)[:, row_of(form) % node.size]
+        loss, bends = self.problem.loss, np.sign(form.data) * self.bends[form.col]
+        weights = loss.C.mid.reshape(-1, node.size)[:, form.row % node.size]
         if bends.any() if loss.symbolic else (weights * bends > 0).any():
             raise SpecError(_LOSS_NOT_CONCAVE)
-        if not self.perturbs[form.indices].any():
+        if not self.perturbs[form.col].any():
             return form
         # Prices are read from constraints, so a form that is perturbed must be in one.
         size, own = positive(self.sizes(form, with_constant=False)), self.fresh(node.size)
@@ -160,10 +151,8 @@ class Lowering(Space):
         self.level = Level.POOL if c.pooled else Level.ROW if c.moments else Level.ATOM
         self.binds = np.any(binds, axis=1, keepdims=True)
         slack = self._checked_slack(c)
-        signs = np.sign(slack.data) * self.bends[slack.indices]
-        self.entry_bends[c] = np.sign(
-            np.bincount(row_of(slack) % c.slack.size, signs, c.slack.size)
-        )
+        signs = np.sign(slack.data) * self.bends[slack.col]
+        self.entry_bends[c] = np.sign(np.bincount(slack.row % c.slack.size, signs, c.slack.size))
         if self._expansion and c.curved:
             self.leading[c] = self._leading(slack)
         if c in self._ignored:
@@ -189,10 +178,10 @@ class Lowering(Space):
     def _leading(self, slack: Form) -> Array:
         assert self.lift
         lifted = self.lift.monomials.count()
-        degrees = np.append(self.lift.monomials.degrees, 0)[np.minimum(slack.indices, lifted)]
+        degrees = np.append(self.lift.monomials.degrees, 0)[np.minimum(slack.col, lifted)]
         top = np.zeros(slack.shape[0], int)
-        np.maximum.at(top, row_of(slack), degrees)
-        sizes = self.sizes(only(slack, degrees == top[row_of(slack)]))
+        np.maximum.at(top, slack.row, degrees)
+        sizes = self.sizes(slack.only(degrees == top[slack.row]))
         return sizes.reshape(self.n, self.cells, -1)[:, :1]
 
     def _checked_slack(self, c: Constraint) -> Form:
@@ -213,18 +202,16 @@ class Lowering(Space):
         """Leave out the multiples of ``E δ`` that are zero. They can dwarf the rest of a moment."""
         size, step = slack.shape[0] // self.lines, self.layout.step.reshape(self.lines, -1)
         home = self.home_lines()
-        slopes = slack[(home[:, None] * size + np.arange(size)).ravel()]
-        line, axis = row_of(slopes) // size, slopes.indices - 1
+        slopes = slack.take((home[:, None] * size + np.arange(size)).ravel())
+        line, axis = slopes.row // size, slopes.col - 1
         known = (axis >= 0) & (axis < self.d)
         known[known] = self.scaling.means.fixed[line[known] // self.cells, axis[known]]
         if not known.any():
             return slack
         line, axis = line[known], axis[known]
-        entries = (
-            slopes.data[known] / step[home[line], axis],
-            (row_of(slopes)[known], line * self.d + axis),
-        )
-        matrix = sp.csr_array(entries, (slack.shape[0], self.lines * self.d))
+        per_move = slopes.data[known] / step[home[line], axis]
+        shape = slack.shape[0], self.lines * self.d
+        matrix = Sparse.of(slopes.row[known], line * self.d + axis, per_move, shape)
         moves = total([self.point, constant(-np.repeat(self.scaling.centre, self.cells, axis=0))])
         return total([slack, matrix @ total([self._mean_perturbation, -moves])])
 
@@ -234,7 +221,7 @@ class Lowering(Space):
         noise = np.broadcast_to(at.flat(c.slack).radii, (self.n, self.cells, c.slack.size))
         still = (self.sizes(slack, with_constant=False) == 0).ravel() | states_mean(c)
         tiny = still & (np.abs(constants(slack)) <= 2 * noise.ravel()) & np.isfinite(noise.ravel())
-        return only(slack, (slack.indices > 0) | ~tiny[row_of(slack)])
+        return slack.only((slack.col > 0) | ~tiny[slack.row])
 
     def _cut_lift(self, lift: Lift, room: Room) -> None:
         """A box or a ball bounds the lifted squares as well."""
@@ -293,7 +280,7 @@ class Lowering(Space):
         if node in self.relaxation.needed and self.curvatures(form):
             self._refuse()
         case = np.tile(winners.argmax(axis=2).ravel(), self.n)
-        chosen = form[np.arange(len(case)) * table.shape[1] + case]
+        chosen = form.take(np.arange(len(case)) * table.shape[1] + case)
         return scaled(chosen, np.tile(winners.any(axis=2).ravel(), self.n))
 
     def _expectation(self, node: Node) -> Form:

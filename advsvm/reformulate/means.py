@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from advsvm.reformulate.forms import row_of
 from advsvm.spec.derivatives import Derivatives
 from advsvm.spec.interval import Array
 from advsvm.spec.problem import Problem
@@ -50,11 +49,11 @@ def stated_means(problem: Problem) -> StatedMeans:
     at_x = problem.on(X[:, None])
     for index, c in enumerate(problem.constraints):
         if states_mean(c):
-            J = Derivatives(at_x, n, 1, d)(c.slack)[:, : n * d]
-            J.eliminate_zeros()
-            alone = np.diff(J.indptr)[row_of(J)] == 1
-            lines, slope = row_of(J)[alone], J.data[alone]
-            where = np.divmod(J.indices[alone], d)
+            J = Derivatives(at_x, n, 1, d).entries(c.slack)
+            J = J.only(J.col < n * d)
+            alone = J.counts()[J.row] == 1
+            lines, slope = J.row[alone], J.data[alone]
+            where = np.divmod(J.col[alone], d)
             slack = np.broadcast_to(at_x.flat(c.slack), (n, 1, c.slack.size)).ravel()[lines]
             move = -slack / slope
             means.value[where] = X[where] + move * (

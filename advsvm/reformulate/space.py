@@ -12,11 +12,12 @@ from enum import IntEnum
 import numpy as np
 import scipy.sparse as sp
 
-from advsvm.reformulate.forms import Form, constant, constants, row_of, scaled, total, widen
+from advsvm.reformulate.forms import Form, constant, constants, scaled
 from advsvm.spec.cones import Cone
 from advsvm.spec.interval import Array
 from advsvm.spec.nodes import Node, linear_maps, repeated
 from advsvm.spec.problem import Problem
+from advsvm.spec.sparse import Sparse, stacked, total
 
 
 class Level(IntEnum):
@@ -84,11 +85,11 @@ class Space:
     def fresh(self, count: int, bend: int = 0, perturbs: bool = False) -> Form:
         """New columns."""
         start, rows = self.width, self.lines * count
-        self.levels = np.append(self.levels, np.full(count, self.level))
-        self.bends = np.append(self.bends, np.full(count, bend))
-        self.perturbs = np.append(self.perturbs, np.full(count, perturbs))
-        indices = np.tile(np.arange(start, start + count), self.lines)
-        return Form((np.ones(rows), indices, np.arange(rows + 1)), (rows, start + count))
+        self.levels = np.concatenate([self.levels, np.full(count, int(self.level))])
+        self.bends = np.concatenate([self.bends, np.full(count, bend)])
+        self.perturbs = np.concatenate([self.perturbs, np.full(count, perturbs)])
+        every = np.arange(rows)
+        return Form(every, start + every % count, np.ones(rows), (rows, start + count))
 
     def perturbed(self, form: Form) -> tuple[Form, Array]:
         """The form with a perturbation of each entry, and the columns of those."""
@@ -136,12 +137,10 @@ class Space:
         Lines that are added up into one constraint all get the size of the near ones.
         """
         counted = (
-            ~self.perturbs[form.indices]
-            & np.isfinite(form.data)
-            & (with_constant | (form.indices > 0))
+            ~self.perturbs[form.col] & np.isfinite(form.data) & (with_constant | (form.col > 0))
         )
-        sizes = np.zeros(form.shape[0])
-        np.maximum.at(sizes, row_of(form)[counted], np.abs(form.data[counted]))
+        sizes: Array = np.zeros(form.shape[0])
+        np.maximum.at(sizes, form.row[counted], np.abs(form.data[counted]))
         sizes = sizes.reshape(self.n, self.cells, -1)
         if self.level != Level.ATOM:
             axes = (0, 1) if self.level == Level.POOL else 1
@@ -161,16 +160,15 @@ class Space:
 
     def curvatures(self, form: Form) -> set[int]:
         """Holds 1 if the form has a convex part, and -1 if it has a concave one."""
-        signs = np.sign(form.data) * self.bends[form.indices]
+        signs = np.sign(form.data) * self.bends[form.col]
         return {sign for sign in (1, -1) if (signs == sign).any()}
 
     def each(self, M: Array | sp.sparray, form: Form) -> Form:
         """Apply one matrix to the entries of each line."""
-        M = sp.coo_array(M)
-        return repeated(M.row, M.col, M.data, M.shape, self.lines) @ form
+        block = Sparse.read(M)
+        return repeated(block.row, block.col, block.data, block.shape, self.lines) @ form
 
     def stack(self, forms: Sequence[Form]) -> Form:
         """Join the entries of several forms, line by line."""
-        width = max(form.shape[1] for form in forms)
         line = np.concatenate([np.arange(f.shape[0]) // (f.shape[0] // self.lines) for f in forms])
-        return sp.vstack([widen(f, width) for f in forms], "csr")[np.argsort(line, kind="stable")]
+        return stacked(forms).take(np.argsort(line, kind="stable"))

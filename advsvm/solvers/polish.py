@@ -9,6 +9,7 @@ import numpy as np
 from advsvm.solvers.least_norm import least_norm
 from advsvm.spec.conic import ConicSet
 from advsvm.spec.interval import Array
+from advsvm.spec.sparse import Sparse
 
 NOISE = 1e-7
 """In a program of unit size, a smaller multiplier is taken to be zero at the optimum."""
@@ -17,7 +18,7 @@ NOISE = 1e-7
 def corrected(cones: ConicSet, cost: Array, y: Array, movable: Array | None = None) -> Array:
     """The nearest point that solves the dual's equations. Only a margin keeps it in its cones."""
     movable = np.ones(len(y), bool) if movable is None else movable
-    G, y = cones.G[movable].T.tocsr(), y.copy()
+    G, y = Sparse.read(cones.G[movable].T), y.copy()
     for _ in range(2):  # the second pass leaves only the rounding of the residual itself
         y[movable] += least_norm(G, -(cones.G.T @ y + cost))
     return y

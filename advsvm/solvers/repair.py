@@ -17,12 +17,13 @@ from advsvm.certify.candidate import Atoms
 from advsvm.certify.lower import Measurement
 from advsvm.reformulate.relaxation import has_high_powers
 from advsvm.reformulate.scaling import Scaling
-from advsvm.solvers.least_norm import least_norm, least_norm_densely, row_lengths
+from advsvm.solvers.least_norm import least_norm, least_norm_densely
 from advsvm.spec.derivatives import Derivatives
 from advsvm.spec.evaluation import IntervalEvaluator
 from advsvm.spec.interval import EPS, Array, Interval
 from advsvm.spec.nodes import Node, difference, repeated
 from advsvm.spec.problem import Problem
+from advsvm.spec.sparse import Sparse, stacked
 from advsvm.spec.tracing import Constraint
 
 MAX_STEPS = 10
@@ -70,7 +71,7 @@ class _Equations(NamedTuple):
     region's, whose margin the checker insists on.
     """
 
-    jacobian: sp.csr_array
+    jacobian: Sparse
     slack: Array
     margin: Array
     exact: Array
@@ -136,10 +137,10 @@ def _bounds(problem: Problem, points: Array) -> Iterator[tuple[Array, Array, Int
     derivatives = Derivatives(problem.on(points), *points.shape)
     for c in problem.support:
         if c.relation == "<=" and c.slack.affine:
-            J = derivatives(c.slack)
-            bounds = np.flatnonzero(np.diff(J.indptr) == 1)
-            slack = problem.enclose(points).flat(c.slack).reshape(-1)[bounds]
-            yield J.indices[J.indptr[bounds]], J.data[J.indptr[bounds]], slack
+            J = derivatives.entries(c.slack)
+            bounds = J.only(J.counts()[J.row] == 1)
+            slack = problem.enclose(points).flat(c.slack).reshape(-1)[bounds.row]
+            yield bounds.col, bounds.data, slack
 
 
 def _onto_bounds(problem: Problem, scaling: Scaling, atoms: Atoms) -> tuple[Atoms, Array]:
@@ -195,18 +196,19 @@ def _step(
     """The moved atoms, and the rows on which another step may help."""
     n, m, d = atoms.points.shape
     leverage = balance.leverage if balance else 1.0
-    units = sp.diags_array(np.r_[point_unit.ravel(), (leverage * atoms.weights).ravel()])
+    units = np.concatenate([point_unit.ravel(), (leverage * atoms.weights).ravel()])
     parts = _linearise(problem, atoms) + (
         _balance_equations(problem, atoms, balance) if balance else []
     )
-    J = sp.vstack([part.jacobian for part in parts], "csr") @ units
+    J = stacked([part.jacobian for part in parts])
+    J = J.with_data(np.where(units[J.col] == 0, 0, J.data) * units[J.col])
     slack, margin, exact, row = (np.concatenate(field) for field in list(zip(*parts))[1:5])
     sizes = [len(part.slack) for part in parts]
     curved = np.repeat([part.curved for part in parts], sizes)
     strict = np.repeat([part.strict for part in parts], sizes)
     row = 0 * row if problem.pooled or balance else row
 
-    lengths = row_lengths(J)
+    lengths = J.row_lengths()
     # The mean of a coordinate that cannot move is met, and its derivative is only rounding.
     idle = exact & (np.maximum(np.abs(slack), lengths) <= margin)
     lengths[idle] = 0.0
@@ -221,7 +223,7 @@ def _step(
     used = ~hopeless[row] & ~idle & ~(holds & (depth > CLEAR * worst[row]))
     give = np.where(holds, depth / worst[row], 0) / 10
     solve = least_norm_densely if has_high_powers(problem) else least_norm
-    change = solve(J[used], np.where(holds, 0, aim - slack)[used], give[used])
+    change = solve(J.take(np.flatnonzero(used)), np.where(holds, 0, aim - slack)[used], give[used])
 
     growth = 1 + leverage * change[n * m * d :].reshape(n, m)
     weights = atoms.weights * np.where(growth > OVERSHOOT, growth, 0)  # else it is meant to vanish
@@ -248,7 +250,7 @@ def _linearise(problem: Problem, atoms: Atoms) -> list[_Equations]:
     parts = []
     for c, binds in binding:
         node = _by_face(c)
-        slack, J = values.flat(node), derivatives(node)
+        slack, J = values.flat(node), derivatives.entries(node)
         row = np.broadcast_to(np.arange(slack.shape[0])[:, None, None], slack.shape)
         if c.semidefinite:
             parts.append(_near_null_space(c, slack, J, np.any(binds, axis=2)))
@@ -257,7 +259,7 @@ def _linearise(problem: Problem, atoms: Atoms) -> list[_Equations]:
             exact = np.full(len(used), c.relation == "==")
             mid, margin, rows = (array.ravel()[used] for array in (slack.mid, slack.radii, row))
             strict = c not in problem.constraints
-            parts.append(_Equations(J[used], mid, margin, exact, rows, bool(c.curved), strict))
+            parts.append(_Equations(J.take(used), mid, margin, exact, rows, bool(c.curved), strict))
     for c in problem.support:
         for total in c.slack.walk() if c.slack.size == 1 else ():
             if total.op == "sum" and total.args[0].op == "abs" and total.random:
@@ -280,11 +282,15 @@ def _held_at_zero(
     noise = AT_KINK * sizes.sum(axis=2, keepdims=True)
     binds = values.flat(c.slack).mid <= noise
     used = np.flatnonzero(held & binds & (sizes < noise))
-    J, slack, row = derivatives(entries)[used], at_atoms.ravel()[used], used // sizes[0].size
+    J, slack, row = (
+        derivatives.entries(entries).take(used),
+        at_atoms.ravel()[used],
+        used // sizes[0].size,
+    )
     return _Equations(J, slack, 0 * slack, np.ones(len(used), bool), row)
 
 
-def _near_null_space(c: Constraint, slack: Interval, J: sp.csr_array, binds: Array) -> _Equations:
+def _near_null_space(c: Constraint, slack: Interval, J: Sparse, binds: Array) -> _Equations:
     """A matrix inequality, in the basis of those eigenvectors whose eigenvalues are about zero."""
     k, lead = c.slack.shape[0], slack.shape[:2]
     matrices = np.nan_to_num(slack.mid.reshape(-1, k, k), posinf=0, neginf=0)
@@ -304,7 +310,7 @@ def _near_null_space(c: Constraint, slack: Interval, J: sp.csr_array, binds: Arr
     )
     row = used // (len(i) * lead[1])
     return _Equations(
-        J[used], slacks.ravel()[used], np.full(len(used), EPS), np.zeros(len(used), bool), row
+        J.take(used), slacks.ravel()[used], np.full(len(used), EPS), np.zeros(len(used), bool), row
     )
 
 
@@ -355,4 +361,8 @@ def _balance_equations(problem: Problem, atoms: Atoms, balance: Balance) -> list
         [sp.csr_array((n, n * m * d)), sp.kron(sp.eye_array(n), np.ones((1, m)))], "csr"
     )
     J, slack = sp.vstack([J, same_mass], "csr"), np.r_[slack, np.zeros(n)]
-    return [_Equations(J, slack, 0 * slack, np.ones(len(slack), bool), np.zeros(len(slack), int))]
+    return [
+        _Equations(
+            Sparse.read(J), slack, 0 * slack, np.ones(len(slack), bool), np.zeros(len(slack), int)
+        )
+    ]

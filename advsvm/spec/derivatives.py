@@ -6,6 +6,7 @@ import scipy.sparse as sp
 from advsvm.spec.evaluation import Evaluator, function_value
 from advsvm.spec.interval import EPS, Array
 from advsvm.spec.nodes import PRODUCTS, Node, linear_maps, product_map, repeated
+from advsvm.spec.sparse import Sparse, total
 
 _DIFFERENCE = EPS ** (1 / 3)  # the relative step that is best for a central difference
 
@@ -20,21 +21,28 @@ class Derivatives:
 
     def __init__(self, at: Evaluator, n: int, m: int, d: int) -> None:
         self.at, self.n, self.m, self.d = at, n, m, d
-        self._known: dict[Node, sp.csr_array] = {}
+        self._known: dict[Node, Sparse] = {}
 
     def __call__(self, node: Node) -> sp.csr_array:
+        return self.entries(node).tocsr()
+
+    def entries(self, node: Node) -> Sparse:
+        """The same Jacobian, without the cost of SciPy's format."""
         if node not in self._known:
             with np.errstate(all="ignore"):
                 self._known[node] = self._jacobian(node)
         return self._known[node]
 
-    def _jacobian(self, node: Node) -> sp.csr_array:
+    def _jacobian(self, node: Node) -> Sparse:
         atoms = self.n * self.m
         if node.op == "xbar":
-            return sp.eye_array(atoms * self.d, atoms * (self.d + 1), format="csr")
+            return Sparse.identity(atoms * self.d, atoms * (self.d + 1))
         if node.op == "E":
             return self._expectation(node)
-        inner = {arg: self(arg) for arg in node.args if arg.random}
+        inner = {arg: self.entries(arg) for arg in node.args if arg.random}
+        if node.op in ("add", "neg") and all(arg.size == node.size for arg in inner):
+            added = total([inner[arg] for arg in node.args if arg.random])
+            return -added if node.op == "neg" else added
         arg, matrix = next(iter(inner.items()))
         count = matrix.shape[0] // arg.size
 
@@ -44,7 +52,7 @@ class Derivatives:
             return flat[0] if flat.shape[:2] == (1, 1) else _lines(flat, lead)
 
         if node.op == "indicator":
-            return sp.csr_array((count, matrix.shape[1]))
+            return Sparse.zeros(count, matrix.shape[1])
         if node.linear:
             maps = linear_maps(node, value, count)
         elif node.op in PRODUCTS:
@@ -54,10 +62,9 @@ class Derivatives:
         else:
             values = [np.broadcast_to(value(arg), (count, arg.size)) for arg in node.args]
             maps = [(a, _gradient(node, values, k)) for k, a in enumerate(node.args) if a.random]
-        first, *others = (M @ inner[arg] for arg, M in maps if arg.random)
-        return sum(others, first)
+        return total([M @ inner[arg] for arg, M in maps if arg.random])
 
-    def _expectation(self, node: Node) -> sp.csr_array:
+    def _expectation(self, node: Node) -> Sparse:
         n, m, size = self.n, self.m, node.size
         weights = np.ones((n, m)) if self.at.weights is None else self.at.weights
         values = _lines(self.at.flat(node.args[0]), (n, m)).reshape(n, m, size)
@@ -68,18 +75,18 @@ class Derivatives:
         row, atom, entry = np.indices((n, m, size)).reshape(3, -1)
         lines, height = (entry, size) if pooled else (row * size + entry, n * size)
         factors = np.broadcast_to(share * weights[..., None], values.shape).ravel()
-        mean = sp.csr_array((factors, (lines, np.arange(len(lines)))), (height, len(lines)))
+        mean = Sparse.of(lines, np.arange(len(lines)), factors, (height, len(lines)))
         deviations = (share * (values - weights[:, None] @ values)).ravel()
         columns = n * m * self.d + row * m + atom
-        by_weight = sp.csr_array((deviations, (lines, columns)), (height, n * m * (self.d + 1)))
-        return mean @ self(node.args[0]) + by_weight
+        by_weight = Sparse.of(lines, columns, deviations, (height, n * m * (self.d + 1)))
+        return total([mean @ self.entries(node.args[0]), by_weight])
 
 
 def _lines(flat: Array, lead: tuple[int, int]) -> Array:
     return np.broadcast_to(flat, (*lead, flat.shape[2])).reshape(-1, flat.shape[2])
 
 
-def _gradient(node: Node, values: list[Array], k: int) -> sp.csr_array:
+def _gradient(node: Node, values: list[Array], k: int) -> Sparse:
     """A function's derivative in its argument ``k``, given its arguments' values on each line."""
     arg, u = node.args[k], values[k]
     every, shape = np.arange(arg.size), (node.size, arg.size)
@@ -125,10 +132,14 @@ def _dual_vector(u: Array, p: float) -> Array:
 
 def dependence(node: Node, at: Evaluator, d: int) -> sp.csr_array:
     """A matrix ``(size, d)`` that is non-zero where an entry may depend on a coordinate."""
+    return _dependence(node, at, d).tocsr()
+
+
+def _dependence(node: Node, at: Evaluator, d: int) -> Sparse:
     if node.op == "xbar":
-        return sp.eye_array(d, format="csr")
+        return Sparse.identity(d, d)
     if not node.random:
-        return sp.csr_array((node.size, d))
+        return Sparse.zeros(node.size, d)
     if node.linear:
         maps = linear_maps(node, lambda arg: 1.0 * (at.flat(arg) != 0).any(axis=(0, 1)), 1)
     elif node.op in PRODUCTS:
@@ -138,13 +149,9 @@ def dependence(node: Node, at: Evaluator, d: int) -> sp.csr_array:
     elif node.elementwise:
         maps = linear_maps(Node("add", node.shape, node.args), at, 1)
     elif node.op == "max":
-        maps = [
-            (
-                node.args[0],
-                sp.kron(sp.eye_array(node.size), np.ones((1, node.args[0].shape[1])), "csr"),
-            )
-        ]
+        table = node.args[0]
+        every, shape = np.arange(table.size), (node.size, table.size)
+        maps = [(table, Sparse(every // table.shape[1], every, np.ones(table.size), shape))]
     else:
-        maps = [(arg, sp.csr_array(np.ones((node.size, arg.size)))) for arg in node.args]
-    first, *others = (M.astype(bool) * 1.0 @ dependence(arg, at, d) for arg, M in maps)
-    return sum(others, first)
+        maps = [(arg, Sparse.read(np.ones((node.size, arg.size)))) for arg in node.args]
+    return total([M.with_data(np.ones(len(M.data))) @ _dependence(arg, at, d) for arg, M in maps])

@@ -107,11 +107,10 @@ class Expansion:
             return self._table(node.args[0])
         return self._product(node) or self._function(node)
 
-    def _mapped(self, matrix: sp.sparray, arg: Node) -> Table:
-        M = matrix.tocoo()
+    def _mapped(self, M: sp.csr_array, arg: Node) -> Table:
         factors = Table.of(self.d, ONE, Interval(M.data[None]))
-        terms = self._table(arg).lines(M.col).times(factors, self.monomials)
-        return terms.moved(M.row, M.shape[0])
+        terms = self._table(arg).lines(M.indices).times(factors, self.monomials)
+        return terms.moved(ragged(np.diff(M.indptr))[0], M.shape[0])
 
     def _product(self, node: Node) -> Table | None:
         """The table of a product or a quotient, unless it is not linear in one side."""

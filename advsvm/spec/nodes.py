@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from advsvm.spec.interval import Array
+from advsvm.spec.sparse import Sparse
 
 BY_MATRIX = ("sum", "linear", "table")
 """Linear operations whose ``data`` is the sparse matrix that acts on the flattened arguments."""
@@ -153,6 +154,8 @@ class Node:
 
     def entries(self, shape: tuple[int, ...]) -> Array:
         """For each entry of an array of that shape, the entry of this node broadcast to it."""
+        if shape == self.shape:
+            return np.arange(self.size)
         index = np.arange(self.size).reshape(self.shape if self.size > 1 else ())
         return np.broadcast_to(index, shape).ravel()
 
@@ -235,26 +238,21 @@ def argument_matrices(node: Node) -> list[sp.csr_array]:
     return [node.data[:, end - arg.size : end] for arg, end in zip(node.args, ends)]
 
 
-def repeated(
-    rows: Array, columns: Array, data: Array, shape: tuple[int, int], n: int
-) -> sp.csr_array:
+def repeated(rows: Array, columns: Array, data: Array, shape: tuple[int, int], n: int) -> Sparse:
     """The block-diagonal matrix of ``n`` sparse blocks of one ``shape`` and pattern."""
     first = np.arange(n)[:, None]
-    data = np.broadcast_to(data, (n, len(rows))).ravel()
-    used = data != 0
-    where = (first * shape[0] + rows).ravel()[used], (first * shape[1] + columns).ravel()[used]
-    return sp.csr_array((data[used], where), (n * shape[0], n * shape[1]))
+    data = np.full((n, len(rows)), data, float).ravel()
+    where = (first * shape[0] + rows).ravel(), (first * shape[1] + columns).ravel()
+    return Sparse.of(*where, data, (n * shape[0], n * shape[1]))
 
 
-def linear_maps(
-    node: Node, value: Callable[[Node], Array], n: int
-) -> list[tuple[Node, sp.csr_array]]:
+def linear_maps(node: Node, value: Callable[[Node], Array], n: int) -> list[tuple[Node, Sparse]]:
     """Write a linear node at ``n`` points as a sum of matrices times its flattened arguments.
 
     ``value(arg)`` gives a fixed factor, with a leading axis of length one or ``n``.
     """
     if node.op in BY_MATRIX:
-        blocks = [matrix.tocoo() for matrix in argument_matrices(node)]
+        blocks = [Sparse.read(matrix) for matrix in argument_matrices(node)]
         return [(a, repeated(M.row, M.col, M.data, M.shape, n)) for a, M in zip(node.args, blocks)]
     if node.op in BY_ENTRY:
         every, sign = np.arange(node.size), np.array(-1.0 if node.op == "neg" else 1.0)
@@ -269,7 +267,7 @@ def linear_maps(
     ]
 
 
-def product_map(node: Node, side: int, factor: Array, n: int) -> sp.csr_array:
+def product_map(node: Node, side: int, factor: Array, n: int) -> Sparse:
     """The matrix of a product as a function of one ``side``, when the other is ``factor``."""
     factor = factor.reshape(-1, node.args[1 - side].size)
     rows, *picks = factor_pairs(node)

@@ -41,7 +41,7 @@ class Constraint:
         """Its ``E`` nodes. With none, it holds almost surely."""
         return [node for node in self.slack.walk("E") if node.op == "E"]
 
-    @property
+    @cached_property
     def pooled(self) -> bool:
         return any(node.data for node in self.moments)
 
@@ -50,12 +50,12 @@ class Constraint:
         """Whether this is a matrix inequality of order two or more."""
         return self.relation == "<<" and self.slack.size > 1
 
-    @property
+    @cached_property
     def curved(self) -> bool:
         """Whether some moment is more than a mean."""
         return not all(node.affine for node in self.moments)
 
-    @property
+    @cached_property
     def linear(self) -> bool:
         """Whether the slack is affine in the moments."""
         return all(node.linear for node in self.slack.walk("E") if node.random)

@@ -21,7 +21,6 @@ from advsvm.errors import TooLarge
 from advsvm.reformulate.assembly import Assembly
 from advsvm.reformulate.domains import check_domains
 from advsvm.reformulate.exactness import relaxed
-from advsvm.reformulate.forms import row_of
 from advsvm.reformulate.lowering import Lowering
 from advsvm.reformulate.means import stated_means
 from advsvm.reformulate.relaxation import Relaxation, matrix_order, relax
@@ -203,8 +202,8 @@ class GeneralProgram(Program):
         shape = self.set.G.shape[1], n * self.problem.loss.count * F
         if form is None:
             return sp.csr_array(shape)
-        line, feature = np.divmod(row_of(form), F)
-        column = self.assembly.columns.reshape(n * B, -1)[line, form.indices]
+        line, feature = np.divmod(form.row, F)
+        column = self.assembly.columns.reshape(n * B, -1)[line, form.col]
         piece = line // B * self.problem.loss.count + self.cells.piece[line % B]
         used = column >= 0
         return sp.csr_array((form.data[used], (column[used], (piece * F + feature)[used])), shape)
