@@ -91,7 +91,7 @@ class Assembly:
         rows = self.rows[:, :, cone.rows].reshape(-1, cone.rows.shape[1])
         rows = rows[rows[:, 0] >= 0]
         sizes = (rows >= 0).sum(axis=1)
-        parts = [(size, rows[sizes == size]) for size in np.unique(sizes)]
+        parts = [(size, rows[sizes == size]) for size in sorted(set(sizes.tolist()))]
         return [Cone(cone.kind, p[p >= 0].reshape(-1, size), cone.alpha) for size, p in parts]
 
 
@@ -109,12 +109,13 @@ def _needed(
     space: Space, level: Array, line: Array, r: Array, c: Array, v: Array
 ) -> tuple[Array, Array]:
     """Which rows ``(n, cells, height)`` can fail, and which ``(n, height)`` are zero throughout."""
+    by_row, pooled = level == Level.ROW, level == Level.POOL
 
     def anywhere(chosen: Array) -> Array:
         found = np.zeros((space.n, space.cells, space.height), bool)
         found.reshape(space.lines, -1)[line[chosen], r[chosen]] = True
-        found[..., level == Level.ROW] = found[..., level == Level.ROW].any(axis=1, keepdims=True)
-        found[..., level == Level.POOL] = found[..., level == Level.POOL].any(axis=(0, 1))
+        found[..., by_row] = found[..., by_row].any(axis=1, keepdims=True)
+        found[..., pooled] = found[..., pooled].any(axis=(0, 1))
         return found
 
     moves = anywhere((c > 0) & ~space.perturbs[c])

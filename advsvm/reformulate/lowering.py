@@ -23,7 +23,7 @@ from advsvm.reformulate.scaling import Scaling
 from advsvm.reformulate.space import Layout, Level, Space
 from advsvm.spec.cases import table_of
 from advsvm.spec.cones import unpack
-from advsvm.spec.interval import Array, Interval
+from advsvm.spec.interval import Array, Interval, spread_to
 from advsvm.spec.nodes import Node, linear_maps
 from advsvm.spec.problem import Problem
 from advsvm.spec.sparse import Sparse, total
@@ -218,7 +218,7 @@ class Lowering(Space):
     def _without_rounding(self, c: Constraint, slack: Form) -> Form:
         """A mean's constant, or an entry that cannot move, is zero if it is so to rounding."""
         at = self._at_centre if c.moments or not self._expansion else self._at_own_centres
-        noise = np.broadcast_to(at.flat(c.slack).radii, (self.n, self.cells, c.slack.size))
+        noise = spread_to(at.flat(c.slack).radii, (self.n, self.cells, c.slack.size))
         still = (self.sizes(slack, with_constant=False) == 0).ravel() | states_mean(c)
         tiny = still & (np.abs(constants(slack)) <= 2 * noise.ravel()) & np.isfinite(noise.ravel())
         return slack.only((slack.col > 0) | ~tiny[slack.row])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from advsvm.spec.derivatives import Derivatives
-from advsvm.spec.interval import Array
+from advsvm.spec.interval import Array, spread_to
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Constraint
 
@@ -54,7 +54,7 @@ def stated_means(problem: Problem) -> StatedMeans:
             alone = J.counts()[J.row] == 1
             lines, slope = J.row[alone], J.data[alone]
             where = np.divmod(J.col[alone], d)
-            slack = np.broadcast_to(at_x.flat(c.slack), (n, 1, c.slack.size)).ravel()[lines]
+            slack = spread_to(at_x.flat(c.slack), (n, 1, c.slack.size)).ravel()[lines]
             move = -slack / slope
             means.value[where] = X[where] + move * (
                 np.abs(move) > _SAME_POINT * np.spacing(np.abs(X[where]))

@@ -7,14 +7,17 @@ from advsvm.spec.cones import Cone
 from advsvm.spec.conic import ConicSet
 from advsvm.spec.interval import Array
 from advsvm.spec.problem import Problem
+from advsvm.spec.sparse import Sparse, stacked
 
 
 def simplices(problem: Problem) -> ConicSet:
     """Masses ``(n, L)`` that are not negative, and add up to one on each row."""
     n, L = problem.n, problem.loss.count
-    total = sp.kron(sp.eye_array(n), -np.ones((1, L)), "csr")
-    sums = ConicSet(total, np.ones(n), (Cone("zero", np.arange(n)[:, None]),))
-    return sums.with_rows(sp.eye_array(n * L, format="csr"), np.zeros(n * L), "nonneg")
+    masses = np.arange(n * L)
+    sums = Sparse(masses // L, masses, -np.ones(n * L), (n, n * L))
+    G = stacked([sums, Sparse.identity(n * L, n * L)]).tocsr()
+    cones = Cone("zero", np.arange(n)[:, None]), Cone("nonneg", n + masses[:, None])
+    return ConicSet(G, np.concatenate([np.ones(n), np.zeros(n * L)]), cones)
 
 
 def earnings_at_x(problem: Problem, moves: sp.csr_array) -> tuple[sp.csr_array, Array]:

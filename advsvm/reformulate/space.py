@@ -14,7 +14,7 @@ import scipy.sparse as sp
 
 from advsvm.reformulate.forms import Form, constant, constants, scaled
 from advsvm.spec.cones import Cone
-from advsvm.spec.interval import Array
+from advsvm.spec.interval import Array, spread_to
 from advsvm.spec.nodes import Node, linear_maps, repeated
 from advsvm.spec.problem import Problem
 from advsvm.spec.sparse import Sparse, stacked, total
@@ -103,7 +103,7 @@ class Space:
         if isinstance(cones, str):
             cones = [Cone(cones, local[:, None] if cones in ("zero", "nonneg") else local[None])]
         self.cones += [replace(cone, rows=cone.rows + self.height) for cone in cones]
-        binds = np.broadcast_to(self.binds if binds is None else binds, (self.cells, len(local)))
+        binds = spread_to(self.binds if binds is None else binds, (self.cells, len(local)))
         self.groups.append(
             Group(form, self.height, self.level, binds, frozenset(c.kind for c in cones))
         )
@@ -126,7 +126,7 @@ class Space:
     def value(self, node: Node) -> Array:
         """A node's value at the centres, as ``(lines, size)``."""
         shape = (self.n, self.cells, node.size)
-        return np.broadcast_to(self.at.flat(node), shape).reshape(self.lines, -1)
+        return spread_to(self.at.flat(node), shape).reshape(self.lines, -1)
 
     def _factor(self, node: Node) -> Array:
         return self.at.flat(node) if self.at(node).shape[0] == 1 else self.value(node)
@@ -145,7 +145,7 @@ class Space:
         if self.level != Level.ATOM:
             axes = (0, 1) if self.level == Level.POOL else 1
             near = (sizes * self.layout.near[..., None]).max(axis=axes, keepdims=True)
-            sizes = np.broadcast_to(near, sizes.shape)
+            sizes = spread_to(near, sizes.shape)
         return sizes.reshape(self.lines, -1)
 
     def offsets(self, form: Form) -> Array:

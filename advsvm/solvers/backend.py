@@ -102,9 +102,11 @@ def _by_clarabel(
     order, settings = np.concatenate(rows), clarabel.DefaultSettings()
     for name, value in {"verbose": False, **options}.items():
         setattr(settings, name, value)
-    last = np.arange(len(cost) - squared, len(cost))
-    quadratic = sp.csc_array((np.ones(squared), (last, last)), (len(cost), len(cost)))
-    A = sp.csc_array(-cones.G[order])
+    size, first = len(cost), len(cost) - squared
+    starts = np.maximum(np.arange(size + 1) - first, 0)
+    quadratic = sp.csc_array((np.ones(squared), np.arange(first, size), starts), (size, size))
+    A = cones.G[order].tocsc()
+    A.data = -A.data
     try:
         found = clarabel.DefaultSolver(
             quadratic, -cost, A, cones.h[order], sum(kinds, []), settings

@@ -4,7 +4,7 @@ import numpy as np
 import qdldl
 import scipy.sparse as sp
 
-from advsvm.spec.interval import Array
+from advsvm.spec.interval import Array, spread_to
 from advsvm.spec.sparse import Sparse, stacked, total
 
 _REGULARISATION = 1e-11  # for rows of length one; with less, the factorisation loses too much
@@ -26,7 +26,7 @@ def least_norm(J: Sparse, target: Array, give: Array | float = 0.0) -> Array:
     rows = np.flatnonzero((lengths > 0) & np.isfinite(lengths) & np.isfinite(target))
     if not len(rows):
         return np.zeros(J.shape[1])
-    width, softness = J.shape[1], np.broadcast_to(give, len(target))[rows] ** 2
+    width, softness = J.shape[1], spread_to(give, target.shape)[rows] ** 2
     J, target = J.take(rows), target[rows] / lengths[rows]
     J = J.with_data((1 / lengths[rows])[J.row] * J.data)
     step, price = np.zeros(width), np.zeros(len(rows))
@@ -57,6 +57,6 @@ def least_norm_densely(J: Sparse, target: Array, give: Array | float = 0.0) -> A
         return least_norm(J, target, give)
     lengths = J.row_lengths()
     rows = np.flatnonzero((lengths > 0) & np.isfinite(lengths) & np.isfinite(target))
-    softness = np.diag(np.broadcast_to(give, len(target))[rows])
+    softness = np.diag(spread_to(give, target.shape)[rows])
     matrix = np.hstack([J.take(rows).tocsr().toarray() / lengths[rows, None], softness])
     return np.linalg.lstsq(matrix, target[rows] / lengths[rows], _REDUNDANT)[0][: J.shape[1]]

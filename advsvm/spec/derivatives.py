@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from advsvm.spec.evaluation import Evaluator, function_value
-from advsvm.spec.interval import EPS, Array
+from advsvm.spec.interval import EPS, Array, spread_to
 from advsvm.spec.nodes import PRODUCTS, Node, linear_maps, product_map, repeated
 from advsvm.spec.sparse import Sparse, total
 
@@ -60,7 +60,7 @@ class Derivatives:
                 (node.args[k], product_map(node, k, value(node.args[1 - k]), count)) for k in (0, 1)
             ]
         else:
-            values = [np.broadcast_to(value(arg), (count, arg.size)) for arg in node.args]
+            values = [spread_to(value(arg), (count, arg.size)) for arg in node.args]
             maps = [(a, _gradient(node, values, k)) for k, a in enumerate(node.args) if a.random]
         return total([M @ inner[arg] for arg, M in maps if arg.random])
 
@@ -74,7 +74,7 @@ class Derivatives:
         share = np.ones((n, 1, 1)) if shares is None else shares[:, None, None]
         row, atom, entry = np.indices((n, m, size)).reshape(3, -1)
         lines, height = (entry, size) if pooled else (row * size + entry, n * size)
-        factors = np.broadcast_to(share * weights[..., None], values.shape).ravel()
+        factors = spread_to(share * weights[..., None], values.shape).ravel()
         mean = Sparse.of(lines, np.arange(len(lines)), factors, (height, len(lines)))
         deviations = (share * (values - weights[:, None] @ values)).ravel()
         columns = n * m * self.d + row * m + atom
@@ -83,7 +83,7 @@ class Derivatives:
 
 
 def _lines(flat: Array, lead: tuple[int, int]) -> Array:
-    return np.broadcast_to(flat, (*lead, flat.shape[2])).reshape(-1, flat.shape[2])
+    return spread_to(flat, (*lead, flat.shape[2])).reshape(-1, flat.shape[2])
 
 
 def _gradient(node: Node, values: list[Array], k: int) -> Sparse:

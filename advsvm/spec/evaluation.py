@@ -13,13 +13,14 @@ from typing import TypeVar
 import numpy as np
 from scipy.special import entr
 
-from advsvm.spec.interval import EPS, Array, Interval, as_interval, concatenate, where
+from advsvm.spec.interval import EPS, Array, Interval, as_interval, concatenate, spread_to, where
 from advsvm.spec.nodes import BY_MATRIX, Node
 
 LIBRARY_ERROR = 8
 """How many operations a call of ``exp``, ``log`` or ``**`` counts as. NumPy's err by 1 to 4."""
 
 _ARITHMETIC = {"add": add, "multiply": mul, "divide": truediv}
+_OPERATORS = {*_ARITHMETIC, "neg", "broadcast", "matmul"}
 _FUNCTIONS: dict[str, np.ufunc] = {"abs": np.abs, "exp": np.exp, "log": np.log, "entr": entr}
 
 Value = TypeVar("Value", Array, Interval)
@@ -40,7 +41,13 @@ class Evaluator:
 
     def __call__(self, node: Node) -> Array:
         if node not in self._values:
-            self._values[node] = self._apply(node, [self(arg) for arg in node.args])
+            with np.errstate(all="ignore"):
+                self._evaluate(node)
+        return self._values[node]
+
+    def _evaluate(self, node: Node) -> Array:
+        if node not in self._values:
+            self._values[node] = self._apply(node, list(map(self._evaluate, node.args)))
         return self._values[node]
 
     def flat(self, node: Node) -> Array:
@@ -51,7 +58,6 @@ class Evaluator:
         """Whether every leaf of the node has a value here."""
         return node.uses & {"xbar", "x", "row_data"} <= self.leaves.keys()
 
-    @np.errstate(all="ignore")
     def _apply(self, node: Node, args: list[Array]) -> Array:
         if not args:
             return node.data[None, None] if node.op == "const" else self.leaves[node.op]
@@ -61,7 +67,7 @@ class Evaluator:
             lead = _lead(args)
             lines = np.hstack([_lines(arg, lead) for arg in args])
             return (lines @ node.data.T).reshape(lead + node.shape)
-        if node.op in (*_ARITHMETIC, "neg", "broadcast", "matmul"):
+        if node.op in _OPERATORS:
             return _arithmetic(node, args)
         return function_value(node, args)
 
@@ -88,7 +94,13 @@ class IntervalEvaluator:
 
     def __call__(self, node: Node) -> Interval:
         if node not in self._values:
-            self._values[node] = self._apply(node, [self(arg) for arg in node.args])
+            with np.errstate(all="ignore"):
+                self._evaluate(node)
+        return self._values[node]
+
+    def _evaluate(self, node: Node) -> Interval:
+        if node not in self._values:
+            self._values[node] = self._apply(node, list(map(self._evaluate, node.args)))
         return self._values[node]
 
     def flat(self, node: Node) -> Interval:
@@ -99,7 +111,6 @@ class IntervalEvaluator:
         self._values.update(values)
         return self
 
-    @np.errstate(all="ignore")
     def _apply(self, node: Node, args: list[Interval]) -> Interval:
         if not args:
             return as_interval(
@@ -113,14 +124,14 @@ class IntervalEvaluator:
             lead = _lead(args)
             lines = concatenate([arg.map(lambda array: _lines(array, lead)) for arg in args], 1)
             return (lines @ node.data.T).reshape(*lead, *node.shape)
-        if node.op in (*_ARITHMETIC, "neg", "broadcast", "matmul"):
+        if node.op in _OPERATORS:
             return _arithmetic(node, args)
         return _function_interval(node, args)
 
     def _expect(self, values: Interval, pooled: bool) -> Interval:
         if self._weights is not None:
             shape = self._weights.shape + values.shape[2:]
-            values = values.map(lambda array: np.broadcast_to(array, shape))
+            values = _broadcast(values, shape)
             mean = self._weights[:, None] @ values
             if not np.isfinite(mean.radius).all():  # an atom without weight may have no value
                 mean = self._weights[:, None] @ where(self._weights.mid[..., None] > 0, values, 0.0)
@@ -144,7 +155,7 @@ def function_value(node: Node, args: list[Array]) -> Array:
         return _shaped(np.vecdot(v, v), node)
     if node.op == "norm":
         return _shaped(norm(v, node.data), node)
-    args = [np.broadcast_to(arg, lead + arg.shape[2:]) for arg in args]
+    args = [spread_to(arg, lead + arg.shape[2:]) for arg in args]
     values = np.full(lead + node.shape, np.nan)
     for index in np.ndindex(lead):
         if all(np.isfinite(arg[index]).all() for arg in args):
@@ -225,13 +236,15 @@ def _arithmetic(node: Node, args: list[Value]) -> Value:
         left, right = args
         left = left[:, :, None] if len(left.shape) == 3 else left
         return _shaped(left @ (right[..., None] if len(right.shape) == 3 else right), node)
-    lead, args = _lead(args), _aligned(node, args)
+    args = _aligned(node, args)
     value = reduce(_ARITHMETIC[node.op], args) if node.op in _ARITHMETIC else args[0]
-    return _broadcast(-value if node.op == "neg" else value, lead + node.shape)
+    return _broadcast(-value if node.op == "neg" else value, value.shape[:2] + node.shape)
 
 
 def _aligned(node: Node, args: list[Value]) -> list[Value]:
     """Give the arguments as many axes as the result. CVXPY may drop those of size one."""
+    if node.same_shapes:
+        return args
     ones = (1,) * len(node.shape)
     return [a.reshape(*a.shape[:2], *(ones + a.shape[2:])[len(a.shape) - 2 :]) for a in args]
 
@@ -240,16 +253,17 @@ def _broadcast(value: Value, shape: tuple[int, ...]) -> Value:
     if value.shape == shape:
         return value
     if isinstance(value, Interval):
-        return value.map(lambda array: np.broadcast_to(array, shape))
-    return np.broadcast_to(value, shape)
+        return value.map(lambda array: spread_to(array, shape))
+    return spread_to(value, shape)
 
 
 def _lead(args: list[Value]) -> tuple[int, ...]:
-    return max(arg.shape[0] for arg in args), max(arg.shape[1] for arg in args)
+    rows, atoms = zip(*[arg.shape[:2] for arg in args])
+    return max(rows), max(atoms)
 
 
 def _lines(array: Array, lead: tuple[int, ...]) -> Array:
-    return np.broadcast_to(array, lead + array.shape[2:]).reshape(prod(lead), -1)
+    return _broadcast(array, lead + array.shape[2:]).reshape(prod(lead), -1)
 
 
 def _flat(value: Value) -> Value:

@@ -10,6 +10,7 @@ A result of exactly zero is charged nothing, so ``x - x`` stays exact. Underflow
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import prod
 from types import EllipsisType
 from typing import TypeAlias
 
@@ -17,6 +18,8 @@ import numpy as np
 import scipy.sparse as sp
 
 EPS = float(np.finfo(float).eps)
+
+_SMALL = 1000  # entries, which are copied in less time than it takes to make a view
 
 Array: TypeAlias = np.ndarray
 Operand: TypeAlias = "Interval | Array | float"
@@ -176,7 +179,14 @@ class Interval:
         """The radius of every entry."""
         if isinstance(self.radius, np.ndarray) and self.radius.shape == self.shape:
             return self.radius
-        return np.broadcast_to(self.radius, self.shape)
+        return spread_to(self.radius, self.shape)
+
+
+def spread_to(array: Array | float, shape: tuple[int, ...]) -> Array:
+    """``np.broadcast_to``, which takes several times longer than to copy a small array."""
+    if isinstance(array, np.ndarray) and array.shape == shape:
+        return array
+    return np.full(shape, array) if prod(shape) <= _SMALL else np.broadcast_to(array, shape)
 
 
 def as_interval(value: Operand) -> Interval:

@@ -59,6 +59,11 @@ class Node:
     def size(self) -> int:
         return prod(self.shape)
 
+    @cached_property
+    def same_shapes(self) -> bool:
+        """Whether every argument has this node's shape."""
+        return all(arg.shape == self.shape for arg in self.args)
+
     @property
     def elementwise(self) -> bool:
         return self.op in _ELEMENTWISE

@@ -13,7 +13,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from advsvm.spec.interval import Array, Interval, concatenate, exact_sum
+from advsvm.spec.interval import Array, Interval, concatenate, exact_sum, spread_to
 
 ONE = 0
 """The monomial without factors."""
@@ -45,6 +45,8 @@ class MonomialIndex:
     def products(self, first: Array, second: Array) -> Array:
         result = np.where(first == ONE, second, first)
         both = np.flatnonzero((first != ONE) & (second != ONE))
+        if not len(both):
+            return result
         pairs = list(zip(first[both].tolist(), second[both].tolist()))
         new: dict[tuple[int, int], list[tuple[int, int]]] = {}
         for a, b in sorted(set(pairs) - self._products.keys()):
@@ -113,8 +115,9 @@ class Table:
         """The table of those lines, which may repeat."""
         lengths = self.lengths()
         line, within = ragged(lengths[chosen])
-        first = np.cumsum(lengths) - lengths
-        return replace(self.only(first[chosen][line] + within), count=len(chosen), line=line)
+        entries = (lengths.cumsum() - lengths)[chosen][line] + within
+        column, monomial = self.column[entries], self.monomial[entries]
+        return Table(len(chosen), line, column, monomial, self.values[:, entries])
 
     def times(self, factors: "Table", monomials: MonomialIndex) -> "Table":
         """Each line times the same line of ``factors``, whose columns are ignored."""
@@ -131,19 +134,20 @@ class Table:
 
 def ragged(lengths: Array) -> tuple[Array, Array]:
     """For runs of these lengths, laid end to end: the run of each place, and its place in it."""
-    run = np.repeat(np.arange(len(lengths)), lengths)
-    return run, np.arange(len(run)) - (np.cumsum(lengths) - lengths)[run]
+    run = np.arange(len(lengths)).repeat(lengths)
+    return run, np.arange(len(run)) - (lengths.cumsum() - lengths)[run]
 
 
 def added(tables: Sequence[Table]) -> Table:
     """The sum of tables with as many lines, with like entries collected and zeros left out."""
     rows = max(table.values.shape[0] for table in tables)
-    values = [t.values.map(lambda v: np.broadcast_to(v, (rows, v.shape[1]))) for t in tables]
-    keys = np.hstack([[t.line, t.column, t.monomial] for t in tables])
+    values = [t.values.map(lambda v: spread_to(v, (rows, v.shape[1]))) for t in tables]
+    keys = np.concatenate([[t.line, t.column, t.monomial] for t in tables], axis=1)
     order = np.lexsort(keys[::-1])
     keys, total = keys[:, order], concatenate(values, 1)[:, order]
     # Like entries are now neighbours, and are added in pairs until one of each kind is left.
-    while (repeats := np.r_[False, (keys[:, 1:] == keys[:, :-1]).all(axis=0)]).any():
+    while (alike := (keys[:, 1:] == keys[:, :-1]).all(axis=0)).any():
+        repeats = np.r_[False, alike]
         place = ragged(np.diff(np.flatnonzero(np.r_[~repeats, True])))[1]
         stays = np.flatnonzero(place % 2 == 0)
         paired = np.r_[repeats[1:], False][stays]

@@ -28,7 +28,7 @@ from advsvm.reformulate.rule import Higher, Moments, Program, Rule
 from advsvm.reformulate.scaling import Scaling, choose_scaling, power_of_two, room_about
 from advsvm.reformulate.sizes import check_size
 from advsvm.reformulate.space import Layout, Level
-from advsvm.spec.interval import Array
+from advsvm.spec.interval import Array, spread_to
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Constraint
 
@@ -156,7 +156,7 @@ class GeneralProgram(Program):
     def _layout(self, anchors: Array | None) -> Layout:
         """An atom that is expected far away is centred there, in steps as long as that distance."""
         scaling, shape = self.scaling, self.room.low.shape
-        centre, step = (np.broadcast_to(a[:, None], shape) for a in (scaling.centre, scaling.step))
+        centre, step = (spread_to(a[:, None], shape) for a in (scaling.centre, scaling.step))
         if anchors is None:
             return Layout(centre, step, np.ones(shape[:2], bool))
         move = np.where(
@@ -216,7 +216,7 @@ class GeneralProgram(Program):
 
         def placed(where: Array, index: Array, values: Array, size: int) -> sp.csr_array:
             used = where >= 0
-            values = np.broadcast_to(values, where.shape)[used]
+            values = spread_to(values, where.shape)[used]
             return sp.csr_array((values, (where[used], index[used])), (width, size))
 
         by_mass = placed(columns[..., 0], line, weight, n * L)
@@ -226,7 +226,7 @@ class GeneralProgram(Program):
         )
         scores, margins = problem.loss.score_map(self.scaling.centre)
         if (shift := self.layout.centre - self.scaling.centre[:, None]).any():
-            masses = np.broadcast_to(columns[..., :1], shift.shape)
+            masses = spread_to(columns[..., :1], shift.shape)
             by_move += placed(masses, entries, weight[..., None] * shift, n * L * d)
         M = by_mass @ scores + by_move @ problem.loss.slope_map(n)
         if problem.loss.features:
@@ -246,10 +246,7 @@ class GeneralProgram(Program):
         if self.problem.loss.features is None:
             return cost[:-1]
         C = self.problem.loss.C.mid
-        return (
-            cost[:-1]
-            + self._feature_map @ np.broadcast_to(C, (self.problem.n, *C.shape[1:])).ravel()
-        )
+        return cost[:-1] + self._feature_map @ spread_to(C, (self.problem.n, *C.shape[1:])).ravel()
 
     def moments(self, z: Array) -> Moments:
         values, d = np.append(z, 0)[self.assembly.columns], self.problem.d

@@ -11,12 +11,13 @@ from advsvm.certify.budget import CURVATURE_MARGIN
 from advsvm.certify.candidate import DualPoint
 from advsvm.reformulate.forms import positive
 from advsvm.reformulate.rule import Moments, Program, Rule
-from advsvm.reformulate.simplices import earnings_at_x, simplices
+from advsvm.reformulate.simplices import earnings_at_x
 from advsvm.reformulate.terms import budget_term, term_dual, term_scaling
 from advsvm.spec.cones import Cone
 from advsvm.spec.conic import ConicSet
 from advsvm.spec.interval import EPS, Array
 from advsvm.spec.problem import Problem
+from advsvm.spec.sparse import Sparse, stacked, total
 from advsvm.spec.structure import Term, terms
 from advsvm.spec.trees import square_root
 
@@ -69,15 +70,13 @@ class _TwoPieceProgram(Program):
             self.scaling = term_scaling(problem, np.sqrt(np.diag(self.matrix)))
         self.unit = self.lengths.max() or 1.0
         self.budget = n * problem.shares * self.lengths / self.unit
-        rank, eye, sums = self.root.shape[1], sp.eye_array(n), simplices(problem).G[:n]
-        blocks = [
-            [sums, None, None],
-            [sp.kron(eye, [[1, 1], [1, -1], [0, 0]]), sp.kron(eye, [[0], [0], [1]]), None],
-            [None, sp.csr_array(self.budget[None]), None],
-            [None, None, sp.eye_array(rank)],
-        ]
-        G = sp.block_array(blocks, format="csr")
-        G.eliminate_zeros()
+        rank = self.root.shape[1]
+        columns = Sparse.identity(3 * n + rank, 3 * n + rank)
+        first, second = columns.take(2 * np.arange(n)), columns.take(2 * np.arange(n) + 1)
+        radii, move = columns.take(2 * n + np.arange(n)), columns.take(3 * n + np.arange(rank))
+        mass, lead = total([first, second]), total([first, -second])
+        by_row = stacked([mass, lead, radii]).take(np.arange(3 * n).reshape(3, n).T.ravel())
+        G = stacked([-mass, by_row, Sparse.read(self.budget[None]) @ radii, move]).tocsr()
         cones = (
             Cone("zero", np.arange(n)[:, None]),
             Cone("soc", n + np.arange(3 * n).reshape(n, 3)),
