@@ -12,7 +12,6 @@ from advsvm.reformulate.space import Level, Space
 from advsvm.spec.cones import Cone, merge
 from advsvm.spec.conic import ConicSet
 from advsvm.spec.interval import Array
-from advsvm.spec.sparse import Sparse
 
 
 class Assembly:
@@ -76,7 +75,7 @@ class Assembly:
         def matrix(places: Array) -> sp.csr_array:
             place = places.ravel()[column]
             where = self.rows.ravel()[row[place >= 0]], place[place >= 0]
-            return Sparse.of(*where, v[place >= 0], (len(self.row_line), places.max() + 1)).tocsr()
+            return sp.csr_array((v[place >= 0], where), (len(self.row_line), places.max() + 1))
 
         self.mass_rows = self.rows[:, 0, total_mass]
         h = np.zeros(len(self.row_line))
@@ -99,9 +98,9 @@ def _coefficients(space: Space) -> tuple[Array, ...]:
     """Every coefficient's line, row, column and value."""
     parts = []
     for group in space.groups:
-        form = group.form
+        form = group.form.without_zeros()
         line, r = np.divmod(form.row, form.shape[0] // space.lines)
-        parts.append([a[form.data != 0] for a in (line, group.first + r, form.col, form.data)])
+        parts.append([line, group.first + r, form.col, form.data])
     return tuple(map(np.concatenate, zip(*parts)))
 
 

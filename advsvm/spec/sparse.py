@@ -5,7 +5,7 @@ small problem makes hundreds. These are plain lists of entries, with only the op
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from advsvm.spec.interval import Array
 
 MANY_TERMS = 2000
-"""A product with more terms is left to SciPy, whose loops then repay its checks."""
+"""A sum or a product with more terms is left to SciPy, whose loops then repay its checks."""
 
 
 @dataclass(slots=True, eq=False)
@@ -32,13 +32,14 @@ class Sparse:
         """From entries in any order. Those at one place are added up, and zeros are left out."""
         place = row.astype(np.int64, copy=False) * shape[1] + col
         if not (place[1:] > place[:-1]).all():
+            if len(data) > MANY_TERMS:
+                return cls.read(sp.csr_array((data, (row, col)), shape))
             order = place.argsort(kind="stable")
             place, first = place[order], np.ones(len(place), bool)
             first[1:] = place[1:] != place[:-1]
             kept = order[first]
             row, col, data = row[kept], col[kept], np.bincount(first.cumsum() - 1, data[order])
-        matrix = cls(row, col, data, shape)
-        return matrix if data.all() else matrix.only(data != 0)
+        return cls(row, col, data, shape).without_zeros()
 
     @classmethod
     def read(cls, matrix: Array | sp.sparray) -> "Sparse":
@@ -47,8 +48,12 @@ class Sparse:
             row, col = matrix.nonzero()
             return cls(row, col, matrix[row, col], matrix.shape)
         matrix = matrix.tocsr()
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
         row = np.arange(matrix.shape[0]).repeat(matrix.indptr[1:] - matrix.indptr[:-1])
-        return cls.of(row, matrix.indices.astype(int), matrix.data, matrix.shape)
+        col = matrix.indices.astype(int, copy=False)
+        return cls(row, col, matrix.data, matrix.shape).without_zeros()
 
     @classmethod
     def zeros(cls, height: int, width: int) -> "Sparse":
@@ -61,7 +66,7 @@ class Sparse:
         return cls(every, every, np.ones(height), (height, width))
 
     def tocsr(self) -> sp.csr_array:
-        return sp.csr_array((self.data, self.col, self.starts()), self.shape, copy=True)
+        return sp.csr_array((self.data, self.col, self.starts()), self.shape)
 
     def counts(self) -> Array:
         """How many entries each row has."""
@@ -81,10 +86,12 @@ class Sparse:
         """The matrix with some of its entries."""
         return Sparse(self.row[keep], self.col[keep], self.data[keep], self.shape)
 
+    def without_zeros(self) -> "Sparse":
+        return self if self.data.all() else self.only(self.data != 0)
+
     def with_data(self, data: Array) -> "Sparse":
         """The matrix with other numbers in the same places, less those that are zero."""
-        matrix = Sparse(self.row, self.col, data, self.shape)
-        return matrix if data.all() else matrix.only(data != 0)
+        return Sparse(self.row, self.col, data, self.shape).without_zeros()
 
     def entries_of(self, rows: Array) -> tuple[Array, Array]:
         """The entries of those rows: for each, its row's place among them, and its own number."""
@@ -106,7 +113,7 @@ class Sparse:
 
     @np.errstate(all="ignore")
     def __matmul__(self, other: "Sparse") -> "Sparse":
-        if other.counts()[self.col].sum() > MANY_TERMS:
+        if len(self.data) > MANY_TERMS or other.counts()[self.col].sum() > MANY_TERMS:
             product = self.tocsr() @ other.tocsr()
             product.sort_indices()
             return Sparse.read(product)
@@ -119,10 +126,14 @@ def total(matrices: Sequence[Sparse]) -> Sparse:
     """The sum of matrices of one height. The narrower ones are filled up with zeros."""
     if len(matrices) == 1:
         return matrices[0]
+    shape = matrices[0].shape[0], _width(matrices)
+    if sum(len(matrix.data) for matrix in matrices) > MANY_TERMS:
+        first, *others = (replace(matrix, shape=shape).tocsr() for matrix in matrices)
+        return Sparse.read(sum(others, first))
     row = np.concatenate([matrix.row for matrix in matrices])
     col = np.concatenate([matrix.col for matrix in matrices])
     data = np.concatenate([matrix.data for matrix in matrices])
-    return Sparse.of(row, col, data, (matrices[0].shape[0], _width(matrices)))
+    return Sparse.of(row, col, data, shape)
 
 
 def stacked(matrices: Sequence[Sparse]) -> Sparse:
