@@ -100,7 +100,7 @@ class Solution:
         return best
 
     def _balanced(self, balance: Balance, ridge: Ridge | None) -> Iterator[Atoms]:
-        """A ridge can keep every row inside its margin, and so leave no row's mass divided."""
+        """Under a ridge there may be no row on its margin, and so none whose mass is divided."""
         recovery = self._recovery(worth=1.0)
         yield from islice(recovery.distributions(balance), _MOST_DISTRIBUTIONS)
         if ridge:

@@ -225,14 +225,32 @@ def _standardised(compiled: Compiled, fit_intercept: bool, ridge: Ridge | None) 
 
     first = scaling.centre[0]
     mean = first + shares @ (scaling.centre - first)  # exact for a constant column
-    mean = mean * (np.abs(mean) > _FAR * deviation(mean)) * fit_intercept
+    far = mean * (np.abs(mean) > _FAR * deviation(mean))
+    mean = far * fit_intercept
     unit = deviation(mean)
     varies = np.flatnonzero(unit)
     if ridge:
         unit = np.maximum(unit, np.sqrt(ridge.alpha))
-    scale = sp.diags_array(1 / positive(unit)).tocsr()[:, varies]
+    scale = sp.diags_array(1 / positive(unit))
+    if ridge and not fit_intercept and np.count_nonzero(far) > 1:
+        scale = _centred_by_a_column(far, np.maximum(deviation(far), np.sqrt(ridge.alpha)))
+    scale = scale.tocsr()[:, varies]
     others = sp.eye_array(K, K - 1, k=-1)
     slopes, offsets = sp.kron(others, scale), sp.kron(others, -sp.csr_array(mean[None]) @ scale)
     if not fit_intercept:
         return sp.vstack([slopes, offsets], "csr")
     return sp.block_array([[slopes, sp.csr_array((K * d, K - 1))], [offsets, others]], format="csr")
+
+
+def _centred_by_a_column(mean: Array, unit: Array) -> sp.sparray:
+    """From weights on centred features to weights on the features, where there is no intercept.
+
+    Columns that lie far from zero are nearly parallel. The one whose ``mean`` is the most of its
+    ``unit`` is nearly constant, so a multiple of it is taken from each of the others.
+    """
+    d, pivot = len(mean), np.argmax(np.abs(mean) / unit)
+    is_pivot = np.arange(d) == pivot
+    multiples = np.where(is_pivot, 0, mean / mean[pivot])
+    taken = sp.csr_array(is_pivot[:, None]) @ sp.csr_array(multiples[None])
+    unit = np.where(is_pivot, np.hypot(mean, unit), unit)
+    return (sp.eye_array(d) - taken) @ sp.diags_array(1 / unit)

@@ -131,9 +131,16 @@ def test_odd_units(units, alpha):
     assert_certified(Instance(*blobs(3), "square", alpha, units=units))
 
 
-def test_equal_classes_with_every_row_inside_its_margin():
-    """The intercept is then not unique, and only mass that escapes is on the rows' own pieces."""
-    assert_certified(Instance(*blobs(2, spread=6.0), "norm", 1e2))
+def test_columns_far_from_zero_without_an_intercept():
+    X, y = blobs(4, n=16, d=4, spread=3.0)
+    assert_certified(Instance(X + 1e4, y, "ball", 1e-5, fit_intercept=False))
+
+
+def test_no_row_on_its_margin():
+    """The intercept is then not unique, and each row has one piece, but for mass that escapes."""
+    X, y = blobs(2, spread=6.0)
+    rows = (y == 1) | (np.arange(12) < 4)
+    assert_certified(Instance(X[rows], y[rows], "norm", 1e2))
 
 
 @pytest.mark.parametrize("alpha", [-1.0, np.nan, np.inf, "big", [1.0, 2.0]])
