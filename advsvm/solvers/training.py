@@ -95,12 +95,15 @@ def train_compiled(
     clarabel = solver_name(solver) == cp.CLARABEL
     limit = {"max_iter": max_iter} if max_iter and clarabel else {}
     compiled = compile_problem(problem, form, tight=False)
-    fits = [_fit(compiled, fit_intercept, ridge, options, SOLVER_ACCURACY, limit)]
+    basis = _standardised(compiled, fit_intercept, ridge, ridge is not None)
+    fits = [_fit(compiled, basis, fit_intercept, ridge, options, SOLVER_ACCURACY, limit)]
     if not (fits[0] and fits[0].certificate.ok):
         refuse_empty(problem)
         compiled = compile_problem(problem, form) if compiled.program.relaxed else compiled
         settings = limit | (_SHORTER_STEPS if clarabel else {})
-        fits.append(_fit(compiled, fit_intercept, ridge, options, RETRY_ACCURACY, settings))
+        # A basis that mixes columns cannot give one of them a weight of exactly zero.
+        basis = _standardised(compiled, fit_intercept, ridge, False)
+        fits.append(_fit(compiled, basis, fit_intercept, ridge, options, RETRY_ACCURACY, settings))
     found = [fit for fit in fits if fit]
     if not found:
         raise SolveError(
@@ -113,6 +116,7 @@ def train_compiled(
 
 def _fit(
     compiled: Compiled,
+    basis: sp.csr_array,
     fit_intercept: bool,
     ridge: Ridge | None,
     options: Options,
@@ -120,7 +124,7 @@ def _fit(
     settings: dict,
 ) -> _Fit | None:
     problem, program, tol = compiled.problem, compiled.program, options.tol
-    (M, offset), basis = program.cost_map(), _standardised(compiled, fit_intercept, ridge)
+    M, offset = program.cost_map()
     R = _ridge_factor(ridge, basis, problem.n)
     cones, cost = _balanced(program.set, M @ basis, R), np.r_[offset, np.zeros(R.shape[0])]
     solved = maximise(
@@ -209,10 +213,13 @@ def _models(problem: Problem, fit_intercept: bool) -> Decisions:
     return Decisions.free(sp.eye_array(K * (d + 1), format="csr")[:, free])
 
 
-def _standardised(compiled: Compiled, fit_intercept: bool, ridge: Ridge | None) -> sp.csr_array:
+def _standardised(
+    compiled: Compiled, fit_intercept: bool, ridge: Ridge | None, mix: bool
+) -> sp.csr_array:
     """From a model for standardised features, with the first class at zero, to ``θ``.
 
-    A feature's unit is at least ``√alpha``, so that the ridge's curvature is at most one.
+    A feature's unit is at least ``√alpha``, so that the ridge's curvature is at most one. With
+    ``mix``, a column may stand in for a missing intercept in centring the others.
     """
     problem, scaling = compiled.problem, compiled.program.scaling
     K, d, shares = problem.loss.count, problem.d, problem.shares
@@ -229,11 +236,10 @@ def _standardised(compiled: Compiled, fit_intercept: bool, ridge: Ridge | None) 
     mean = far * fit_intercept
     unit = deviation(mean)
     varies = np.flatnonzero(unit)
-    if ridge:
-        unit = np.maximum(unit, np.sqrt(ridge.alpha))
-    scale = sp.diags_array(1 / positive(unit))
-    if ridge and not fit_intercept and np.count_nonzero(far) > 1:
-        scale = _centred_by_a_column(far, np.maximum(deviation(far), np.sqrt(ridge.alpha)))
+    least = np.sqrt(ridge.alpha) if ridge else 0.0
+    scale = sp.diags_array(1 / positive(np.maximum(unit, least)))
+    if mix and not fit_intercept and np.count_nonzero(far) > 1:
+        scale = _centred_by_a_column(far, np.maximum(deviation(far), least))
     scale = scale.tocsr()[:, varies]
     others = sp.eye_array(K, K - 1, k=-1)
     slopes, offsets = sp.kron(others, scale), sp.kron(others, -sp.csr_array(mean[None]) @ scale)

@@ -51,7 +51,9 @@ class Instance(NamedTuple):
         """The least objective, or that of a model. ``W`` is in units that suit the solver."""
         (n, d), K = self.X.shape, self.y.max() + 1
         unit = np.broadcast_to(np.maximum(self.units, np.sqrt(self.alpha)), d)
-        V, c = cp.Variable((K, d)), cp.Variable((1, K))
+        whitening = np.linalg.inv(np.linalg.qr(self.X / np.sqrt(n), mode="r"))
+        V = cp.Variable((K, d)) @ (np.eye(d) if self.fit_intercept else whitening.T)
+        c = cp.Variable((1, K))
         W, slopes = V @ np.diag(1 / unit), V @ np.diag(self.units / unit)
         labels = np.eye(K)[self.y]
         scores = self.X @ slopes.T + c * self.fit_intercept
@@ -136,6 +138,19 @@ def test_columns_far_from_zero_without_an_intercept():
     assert_certified(Instance(X + 1e4, y, "ball", 1e-5, fit_intercept=False))
 
 
+def test_a_far_column_without_any_limit_gets_no_weight():
+    """Such a column changes nothing, so the optimum is that of the others."""
+    X, y = blobs(2)
+    rest = Instance(X[:, 1:] + 1e3, y, "ball", 1e-3, fit_intercept=False)
+    adversary = adv.Adversary(lambda z, x: [cp.norm(z[1:] - x[1:]) <= NOISE])
+    X = np.column_stack([X[:, 0] + 1e4, rest.X])
+    W, intercept, certificate, _ = train_compiled(
+        adversary, X, y, 2, fit_intercept=False, alpha=1e-3
+    )
+    assert certificate.ok and not W[:, 0].any()
+    assert_true_bounds(rest, W[:, 1:], intercept, certificate)
+
+
 def test_no_row_on_its_margin():
     """The intercept is then not unique, and each row has one piece, but for mass that escapes."""
     X, y = blobs(2, spread=6.0)
@@ -182,7 +197,7 @@ def test_a_distribution_that_leaves_the_intercepts_unbalanced_proves_nothing(mon
     X, y = blobs(2)
     y[:8] = 0
     instance, basis, repair = Instance(X, y, "ball", 10.0), training._standardised, atoms.repair
-    monkeypatch.setattr(training, "_standardised", lambda c, _, ridge: basis(c, False, ridge))
+    monkeypatch.setattr(training, "_standardised", lambda c, _, *rest: basis(c, False, *rest))
     monkeypatch.setattr(atoms, "repair", lambda *given: repair(*given[:3]))
     W, intercept, certificate = instance.fit()
     assert certificate.lower == 0 and certificate.upper > instance.program() + 0.1
