@@ -7,7 +7,7 @@ perspective transform. A constraint on a row adds up the forms of its cells.
 import numpy as np
 import scipy.sparse as sp
 
-from advsvm.reformulate.forms import Form, row_of
+from advsvm.reformulate.forms import Form
 from advsvm.reformulate.space import Level, Space
 from advsvm.spec.cones import Cone, merge
 from advsvm.spec.conic import ConicSet
@@ -59,7 +59,7 @@ class Assembly:
         used = np.zeros((n, B, width), bool)
         used.ravel()[column] = True
         if cost is not None:
-            earning = row_of(cost) // (cost.shape[0] // space.lines), cost.indices
+            earning = cost.row // (cost.shape[0] // space.lines), cost.col
             used.reshape(n * B, -1)[earning] |= exists[earning]
         used[..., : space.d + 1] = exists.reshape(n, B, -1)[..., : space.d + 1]
         self.rows = _numbered(needed)
@@ -90,7 +90,7 @@ class Assembly:
         rows = self.rows[:, :, cone.rows].reshape(-1, cone.rows.shape[1])
         rows = rows[rows[:, 0] >= 0]
         sizes = (rows >= 0).sum(axis=1)
-        parts = [(size, rows[sizes == size]) for size in np.unique(sizes)]
+        parts = [(size, rows[sizes == size]) for size in sorted(set(sizes.tolist()))]
         return [Cone(cone.kind, p[p >= 0].reshape(-1, size), cone.alpha) for size, p in parts]
 
 
@@ -98,9 +98,9 @@ def _coefficients(space: Space) -> tuple[Array, ...]:
     """Every coefficient's line, row, column and value."""
     parts = []
     for group in space.groups:
-        form = group.form
-        line, r = np.divmod(row_of(form), form.shape[0] // space.lines)
-        parts.append([a[form.data != 0] for a in (line, group.first + r, form.indices, form.data)])
+        form = group.form.without_zeros()
+        line, r = np.divmod(form.row, form.shape[0] // space.lines)
+        parts.append([line, group.first + r, form.col, form.data])
     return tuple(map(np.concatenate, zip(*parts)))
 
 
@@ -108,12 +108,13 @@ def _needed(
     space: Space, level: Array, line: Array, r: Array, c: Array, v: Array
 ) -> tuple[Array, Array]:
     """Which rows ``(n, cells, height)`` can fail, and which ``(n, height)`` are zero throughout."""
+    by_row, pooled = level == Level.ROW, level == Level.POOL
 
     def anywhere(chosen: Array) -> Array:
         found = np.zeros((space.n, space.cells, space.height), bool)
         found.reshape(space.lines, -1)[line[chosen], r[chosen]] = True
-        found[..., level == Level.ROW] = found[..., level == Level.ROW].any(axis=1, keepdims=True)
-        found[..., level == Level.POOL] = found[..., level == Level.POOL].any(axis=(0, 1))
+        found[..., by_row] = found[..., by_row].any(axis=1, keepdims=True)
+        found[..., pooled] = found[..., pooled].any(axis=(0, 1))
         return found
 
     moves = anywhere((c > 0) & ~space.perturbs[c])

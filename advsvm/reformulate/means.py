@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from advsvm.reformulate.forms import row_of
 from advsvm.spec.derivatives import Derivatives
-from advsvm.spec.interval import Array
+from advsvm.spec.interval import Array, spread_to
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Constraint
 
@@ -50,12 +49,12 @@ def stated_means(problem: Problem) -> StatedMeans:
     at_x = problem.on(X[:, None])
     for index, c in enumerate(problem.constraints):
         if states_mean(c):
-            J = Derivatives(at_x, n, 1, d)(c.slack)[:, : n * d]
-            J.eliminate_zeros()
-            alone = np.diff(J.indptr)[row_of(J)] == 1
-            lines, slope = row_of(J)[alone], J.data[alone]
-            where = np.divmod(J.indices[alone], d)
-            slack = np.broadcast_to(at_x.flat(c.slack), (n, 1, c.slack.size)).ravel()[lines]
+            J = Derivatives(at_x, n, 1, d).entries(c.slack)
+            J = J.only(J.col < n * d)
+            alone = J.counts()[J.row] == 1
+            lines, slope = J.row[alone], J.data[alone]
+            where = np.divmod(J.col[alone], d)
+            slack = spread_to(at_x.flat(c.slack), (n, 1, c.slack.size)).ravel()[lines]
             move = -slack / slope
             means.value[where] = X[where] + move * (
                 np.abs(move) > _SAME_POINT * np.spacing(np.abs(X[where]))
