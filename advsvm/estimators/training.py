@@ -10,11 +10,11 @@ import numpy as np
 from scipy import sparse
 
 from advsvm.certify.certificate import Certificate, cause, judge
-from advsvm.certify.families.candidate import Classifier, Hints
 from advsvm.certify.families import ridge
+from advsvm.certify.families.candidate import Classifier, Hints
 from advsvm.certify.families.checker import Checker, constant_upper
-from advsvm.errors import AdvsvmError, SpecError
 from advsvm.certify.families.comparison import PLAIN
+from advsvm.errors import AdvsvmError, SpecError
 from advsvm.estimators.embedding import Embedding
 from advsvm.estimators.inputs import Sample
 from advsvm.estimators.kernels import dense

@@ -7,11 +7,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
-from advsvm.errors import SpecError
 from advsvm.spec.adversary import Adversary
-from advsvm.spec.arrays import as_floats
 from advsvm.spec.evaluation import Evaluator
 from advsvm.spec.family import Family
 from advsvm.spec.nodes import Node

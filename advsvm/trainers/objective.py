@@ -101,6 +101,8 @@ class Objective(Generic[Detail]):
     max_factored = MAX_FACTORED
     estimates_hold = True
     """Whether a point's ``upper`` can be trusted to compare it with those of other stages."""
+    passes_are_dear = False
+    """Whether a pass over the rows costs about as much as a new direction."""
     matrix_free = True
     """Whether a step can be found without forming the Hessian."""
 

@@ -35,7 +35,7 @@ class Pushes(Moves):
     def block_sums(self, block: Block, p: Array) -> Sums:
         assert self.given is not None and block.limits is not None
         limits, masses, (K, n) = block.limits, p.T[:, :, None], p.shape
-        pushes = _feasible(limits, masses, self.given[block.span])
+        pushes = feasible(limits, masses, self.given[block.span])
         most, pooled = 0.0, 0.0
         for budget in limits.budgets:
             if budget.scope == "row":
@@ -64,7 +64,8 @@ class Pushes(Moves):
         return minorant.plus(0.0, slope, sums["push_terms"]), float(share * (1 + 4 * rounding))
 
 
-def _feasible(limits: Limits, masses: Array, pushes: Array) -> Array:
+@np.errstate(divide="ignore", invalid="ignore")
+def feasible(limits: Limits, masses: Array, pushes: Array) -> Array:
     """Where there is a ball or a fixed mean, the interval holds zero, so shortening is safe."""
     pushes = np.where(np.abs(pushes) < NEGLIGIBLE_PUSH, 0.0, pushes)
     # No mass times no end is NaN, which fmin and fmax take for no limit. A NaN push stays one.

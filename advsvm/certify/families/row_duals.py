@@ -17,7 +17,7 @@ from advsvm.certify.families.rows import Block
 from advsvm.spec.interval import EPS, Array, Interval
 from advsvm.spec.limits import Budget, Limits, Weights
 
-FAR = 1e3
+FAR = 10
 """An end is far if it lies this many times beyond the mean distance. That distance is charged to
 every piece, and an end only to its own."""
 

@@ -13,7 +13,13 @@ import numpy as np
 
 from advsvm.certify.families import worst_rows
 from advsvm.certify.families.candidate import Hints, Maximiser, RowDuals
-from advsvm.certify.families.matrices import UNDERFLOW, gram, row_lengths, square_factor, squared_distances
+from advsvm.certify.families.matrices import (
+    UNDERFLOW,
+    gram,
+    row_lengths,
+    square_factor,
+    squared_distances,
+)
 from advsvm.certify.families.row_duals import bound_rows
 from advsvm.certify.families.rows import Block, Chunk, Layout, Matrix, Rows, Sums, Survey
 from advsvm.spec.family import Family

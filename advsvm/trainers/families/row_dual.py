@@ -54,12 +54,16 @@ class Terms(NamedTuple):
     softness: Array
     """``(n, 2, d)``. Times ``eps``, the least curvature of the proximal term on a move, and that on
     its product with its mass. A cost that grows linearly needs the second."""
+    variance: Array
+    """The squared length of a typical move."""
     weights: Array
     """``(n, terms, d)``, for budgets that are scaled to one."""
     function: Array
     budget: Array
     unknown: Array
     """Which of a row's unknowns it chooses. A pooled price is given, and the others are zero."""
+    error_bars: bool
+    """Whether the mean is fixed, and the only budgets are a variance for each entry."""
 
 
 class Stage(NamedTuple):

@@ -10,10 +10,29 @@ from typing import NamedTuple
 import numpy as np
 
 from advsvm.spec.interval import Array
-from advsvm.trainers.families.row_dual import (ABSOLUTE, HIGH, HUBER, LOW, SOFT, SQUARE, set_softness, ANCHOR, EACH, PRIOR, ROOT, SURELY, Atoms, Row, copy, dual_value, fill, find_levels)
+from advsvm.trainers.families.row_dual import (
+    ABSOLUTE,
+    ANCHOR,
+    EACH,
+    HIGH,
+    HUBER,
+    LOW,
+    PRIOR,
+    ROOT,
+    SOFT,
+    SQUARE,
+    SURELY,
+    Atoms,
+    Row,
+    copy,
+    dual_value,
+    fill,
+    find_levels,
+    set_softness,
+)
 from advsvm.trainers.families.row_newton import System, linearise, solve_in_place
 from advsvm.trainers.families.row_solver import Batch, RowSolver, Strategy, load_row
-from advsvm.trainers.jit import kernel, subroutine
+from advsvm.trainers.jit import lean_kernel, subroutine
 
 DAMPING = 1e-14
 
@@ -86,15 +105,8 @@ def _add_terms(terms: RankOnes, H: Array) -> None:
     terms.counts[:] = 0
 
 
-@kernel
+@lean_kernel
 def _gather(
-    batch: Batch, strategy: Strategy, X: Array, bias: float, columns: Array, atoms: Atoms, system: System, scratch: Scratch, terms: RankOnes, by_column: Array,
-) -> int:
-    return _gather_each(batch, strategy, X, bias, columns, atoms, system, scratch, terms, by_column)
-
-
-@subroutine
-def _gather_each(
     batch: Batch, strategy: Strategy, X: Array, bias: float, columns: Array, atoms: Atoms, system: System, scratch: Scratch, terms: RankOnes, by_column: Array,
 ) -> int:
     """Work through rows until ``terms`` is full, and return how many."""

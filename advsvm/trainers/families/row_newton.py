@@ -11,7 +11,23 @@ from typing import NamedTuple
 import numpy as np
 
 from advsvm.spec.interval import Array
-from advsvm.trainers.families.row_dual import (ANCHOR, EACH, HUBER, MASS, PRIOR, ROOT, SQUARE, SURELY, Atoms, Row, add_cost, copy, dual_value, fill, find_levels)
+from advsvm.trainers.families.row_dual import (
+    ANCHOR,
+    EACH,
+    HUBER,
+    MASS,
+    PRIOR,
+    ROOT,
+    SQUARE,
+    SURELY,
+    Atoms,
+    Row,
+    add_cost,
+    copy,
+    dual_value,
+    fill,
+    find_levels,
+)
 from advsvm.trainers.jit import subroutine
 
 MAX_STEPS = 100
@@ -41,6 +57,7 @@ class System(NamedTuple):
     """The gradient and Hessian of a row's dual function."""
 
     has_unknowns: bool
+    mass_steps: Array
     start: Array
     step: Array
     gradient: Array
@@ -67,6 +84,7 @@ class System(NamedTuple):
         lines, solved = np.zeros((2, order, 2 * d))
         return cls(
             bool(unknown.any()),
+            np.zeros((3, count)),
             start,
             step,
             gradient,
@@ -282,7 +300,7 @@ def _invert_blocks(row: Row, unknowns: Array, atoms: Atoms, system: System, damp
         second = blocks[2, j] + damping / (unknowns[d + j] + row.stage.eps / d)
         mean_is_free, price_is_free = system.free[j], system.free[d + j]
         mixed = blocks[1, j] if mean_is_free & price_is_free else 0.0
-        inverse = 1 / (first * second - mixed * mixed)
+        inverse = 1 / max(first * second - mixed * mixed, LEAST_DAMPING * first * second)
         blocks[0, j] = second * inverse if mean_is_free else 0.0
         blocks[1, j] = -mixed * inverse
         blocks[2, j] = first * inverse if price_is_free else 0.0

@@ -8,11 +8,28 @@ import numpy as np
 from advsvm.spec.interval import Array
 from advsvm.spec.limits import Limits
 from advsvm.trainers.families.row_dual import (
-    ABSOLUTE, ANCHOR, EACH, ESCAPE_MASS, HIGH, LOW, MASS, ROOT, SOFT, SURELY, Atoms, Row, Stage, Terms, add_cost, copy, fill, set_softness,
+    ANCHOR,
+    EACH,
+    ESCAPE_MASS,
+    HIGH,
+    LOW,
+    MASS,
+    ROOT,
+    SOFT,
+    SURELY,
+    Atoms,
+    Row,
+    Stage,
+    Terms,
+    add_cost,
+    copy,
+    fill,
+    set_softness,
 )
+from advsvm.trainers.families.row_masses import maximise
 from advsvm.trainers.families.row_newton import FAINT_MASS, System, minimise
 from advsvm.trainers.families.row_terms import budget_numbers, may_escape, movable_columns, terms_of
-from advsvm.trainers.jit import kernel, subroutine
+from advsvm.trainers.jit import lean_kernel, subroutine
 
 ENTRIES_PER_CALL = 2**20
 """Compiled code cannot be interrupted, so it gets the rows in batches."""
@@ -55,13 +72,13 @@ class Values(NamedTuple):
     smoothed: Array
     earned: Array
     """The strategy's expected loss."""
-    gap: Array
-    """About how much more the best strategy would earn."""
+    gap_of_masses: Array
     gap_of_moves: Array
-    """The same for the best moves with these masses."""
+    """About how much more the best masses would earn, and the best moves."""
+    leftover: Array
+    """The most that the proximal term's slope could gain for a piece, even one with no mass."""
     spent: Array
     """The share of the pooled budget."""
-    evaluations: Array
     pushes: Array
     """``(kinds, L, d)``: the weighted sum of mass times move."""
 
@@ -132,8 +149,8 @@ class RowSolver:
         new = Strategy(guess.masses.copy(), moves, guess.bends.copy(), guess.multipliers.copy())
         if self.pooled >= 0:
             new.multipliers[:, self.pooled] = price
-        smoothed, earned, gap, of_moves, spent, evaluations = np.zeros((6, n))
-        values = Values(smoothed, earned, gap, of_moves, spent, evaluations, np.zeros_like(pieces.slopes))
+        by_row = np.zeros((len(Values._fields) - 1, n))
+        values = Values._make([*by_row, np.zeros_like(pieces.slopes)])
         weights, rows = np.ones(n) if weights is None else weights, np.arange(n) if rows is None else rows
         size, (atoms, system) = max(1, ENTRIES_PER_CALL * n // max(moves.size, 1)), self.workspace(new)
         for start in range(0, len(rows), size):
@@ -145,10 +162,10 @@ class RowSolver:
         self, pieces: Pieces, strategy: Strategy, stage: Stage, allowed: float, price: float = 0.0
     ) -> Strategy:
         """Take ever longer proximal steps, until each row's gap is at most ``allowed``."""
-        rows = np.arange(len(pieces.scores))
+        rows, stage = np.arange(len(pieces.scores)), stage._replace(faint=0.0)
         for _ in range(MAX_ROUNDS):
             strategy, values = self.solve(pieces, strategy, strategy, stage, price, rows=rows)
-            rows = np.flatnonzero(values.gap > allowed)
+            rows = np.flatnonzero(values.gap_of_masses + values.gap_of_moves + values.leftover > allowed)
             if not len(rows):
                 break
             stage = cooled(stage)
@@ -254,22 +271,18 @@ def _add_mean_slope(unknown: Array, masses: Array, slopes: Array, sign: float, b
             beta[j] += sign * masses[k] * slopes[k, j] if unknown[j] else 0.0
 
 
-@kernel
+@lean_kernel
 def _solve_batch(
-    batch: Batch, pooled: int, out: Strategy, values: Values, atoms: Atoms, system: System
-) -> None:
-    _solve_each(batch, pooled, out, values, atoms, system)
-
-
-@subroutine
-def _solve_each(
     batch: Batch, pooled: int, out: Strategy, values: Values, atoms: Atoms, system: System
 ) -> None:
     for place in range(len(batch.rows)):
         i = batch.rows[place]
         unknowns = out.multipliers[i]
         row = load_row(batch, i, out, unknowns, atoms)
-        values.smoothed[i], values.evaluations[i] = minimise(row, unknowns, atoms, system)
+        if batch.terms.error_bars:
+            values.smoothed[i] = maximise(row, unknowns, atoms, system)
+        else:
+            values.smoothed[i] = minimise(row, unknowns, atoms, system)
         copy(atoms.masses, out.masses[i])
         copy(atoms.bend, out.bends[i])
         for m in range(len(atoms.moves)):
@@ -285,25 +298,27 @@ def _appraise(row: Row, atoms: Atoms, i: int, weight: float, pushes: Array, valu
     """The gap has two parts: mass on pieces that are not the highest, and the slope of the
     proximal term, times how far the move might still go."""
     (L, d), columns = row.slopes.shape, atoms.columns
-    earned, mean, gap, top = 0.0, 0.0, 0.0, -np.inf
+    earned, mean, gap, leftover, top = 0.0, 0.0, 0.0, 0.0, -np.inf
     for m in range(len(atoms.moves)):
         mass, k = atoms.masses[m], m % L
         if m < L:
             top, mean = max(top, atoms.levels[m]), mean + mass * atoms.levels[m]
-        if m < L and mass < FAINT_MASS:
+        if m < L and mass < FAINT_MASS and row.stage.faint > 0:
             continue
         set_softness(row, m, columns[SOFT])
-        gain, drift = 0.0, 0.0
+        gain, along_move, along_typical = 0.0, 0.0, 0.0
         for j in range(d):
             move, soft = atoms.moves[m, j], columns[SOFT, j]
             pushes[k, j] += weight * mass * move
             gain += row.slopes[k, j] * move
-            reach = soft * abs(move) + np.sqrt(soft * row.stage.eps / d)
-            drift += 2 * abs(move - row.anchors[m, j]) * reach
+            drift = 2 * abs(move - row.anchors[m, j])
+            along_move += drift * soft * abs(move)
+            along_typical += drift * np.sqrt(soft * row.stage.eps / d)
         earned += mass * (row.scores[k] + gain)
-        gap += mass * drift
-    values.earned[i] = earned
-    values.gap[i], values.gap_of_moves[i] = gap + top - mean, gap
+        gap += mass * (along_move + along_typical)
+        leftover = max(leftover, along_typical * np.sqrt(d)) if m < L else leftover
+    values.earned[i], values.leftover[i] = earned, leftover
+    values.gap_of_masses[i], values.gap_of_moves[i] = top - mean, gap
 
 
 @subroutine

@@ -5,8 +5,8 @@ import numpy as np
 from advsvm.spec.interval import Array
 from advsvm.spec.limits import Budget, Limits
 from advsvm.trainers.families.row_dual import ABSOLUTE, EACH, HUBER, ROOT, SQUARE, SURELY, Terms
+from advsvm.trainers.tune import TUNE
 
-TUNE=[float(__import__('os').environ.get('SOFT',1000))]
 
 def movable_columns(limits: Limits) -> Array:
     """There is at least one, so that no array is empty."""
@@ -39,15 +39,17 @@ def terms_of(limits: Limits, columns: Array) -> Terms:
         has_own_price |= (number == EACH) & np.any(scaled, axis=0)
     row_sums = [b.scope == "row" for b, number in zip(limits.budgets, numbers) if number >= 0]
     unknown = np.concatenate([limits.unbiased[columns], has_own_price, np.array(row_sums, bool)])
+    unlimited = ((high == 0) & (low == 0) | (high == np.inf) & (low == -np.inf)).all()
     return Terms(
         low,
         high,
         _on(limits.threshold, columns),
-        _softness(high - low, limits.unbiased[columns], weights, functions, budgets),
+        *_sizes(high - low, limits.unbiased[columns], weights, functions, budgets),
         np.stack(np.broadcast_arrays(*weights), axis=1) if weights else np.zeros((1, 0, d)),
         np.array(functions, np.intp),
         np.array(budgets, np.intp),
         unknown,
+        (functions, budgets) == ([SQUARE], [EACH]) and bool(unknown[:d].all() and unlimited),
     )
 
 
@@ -73,19 +75,26 @@ def _scaled_weights(budget: Budget, columns: Array) -> list[tuple[int, Array]]:
     return [(function, _on(part, columns) / bound) for function, part in parts if part.any()]
 
 
-def _softness(
+def _sizes(
     width: Array, unbiased: Array, weights: list[Array], functions: list[int], budgets: list[int]
-) -> Array:
-    """`Terms.softness`. A move that uses up its support or its budget has a proximal term of
-    about one, whatever the units. The entries of a move share that, unless each has a budget."""
+) -> tuple[Array, Array]:
+    """`Terms.softness` and `Terms.variance`.
+
+    A move that uses up its support or its budget has a proximal term of about one, whatever the
+    units. Its entries share that, unless each has a budget of its own.
+    """
     d = width.shape[1]
     with np.errstate(divide="ignore"):
-        on_move, on_push = np.where(unbiased, 1, TUNE[0]) / (d * width**2), np.zeros((1, d))
+        inverse_squares = 1 / width**2
+    on_move, on_push = np.where(unbiased, 1, TUNE["SOFT"]) * inverse_squares / d, np.zeros((1, d))
     for scaled, function, budget in zip(weights, functions, budgets):
-        squares = (scaled**2 if function == ABSOLUTE else scaled) / (d if budget == EACH else 1)
+        squares = scaled**2 if function == ABSOLUTE else scaled
+        inverse_squares = np.maximum(inverse_squares, squares * (1 if budget == EACH else d))
+        if budget == EACH:
+            squares = squares * (TUNE["EACH"] if function == SQUARE else 1) / d
         if function == SQUARE or budget == SURELY:
             on_move = np.maximum(on_move, squares)
         else:
             on_push = np.maximum(on_push, squares)
     on_move = np.where(width == 0, 1.0, np.where(on_move == 0, on_push, on_move))
-    return np.stack(np.broadcast_arrays(on_move, on_push), axis=1)
+    return np.stack(np.broadcast_arrays(on_move, on_push), axis=1), (1 / inverse_squares).sum(axis=1)
