@@ -65,7 +65,7 @@ def charged(heights: Interval, leftover: Leftover, pooled: bool) -> tuple[Array,
 
     boxes_win = on_boxes.max(axis=1) < in_expectation
     if pooled:  # a pooled charge covers all rows or none
-        boxes_win = np.full_like(boxes_win, boxes_win.all())
+        boxes_win = np.full_like(boxes_win, on_boxes.max(axis=1).sum() < in_expectation.sum())
     bound = np.where(boxes_win, on_boxes.max(axis=1), in_expectation)
     return bound, np.where(boxes_win, on_boxes.argmax(axis=1), alone.argmax(axis=1))
 

@@ -134,6 +134,7 @@ def _starts(problem: Problem, cells: Cells) -> Iterator[tuple[Node, Limit]]:
 def _slack_limit(c: Constraint, binds: Array) -> Limit:
     if c.semidefinite:  # its diagonal is not negative
         binds = binds & np.eye(c.slack.shape[0], dtype=bool).ravel()
+    binds = binds[:1] if binds.all() else binds  # one limit then serves all cells
     zero = np.where(binds, 0.0, np.inf)[None]
     return Limit(zero if c.relation == "==" else zero + np.inf, zero, SURELY)
 
@@ -169,6 +170,8 @@ def _descend(
 
 def _less(limit: Limit, value: Interval) -> Limit:
     """The limit on a node less a fixed value."""
+    if value.shape[0] > 1 and not value.magnitude.any():  # one limit may still serve all rows
+        value = value[:1]
     if limit.order in (SURELY, ON_AVERAGE):
         return limit._replace(up=(limit.up - value).high, down=(limit.down + value).high)
     up = Interval(limit.up) + np.maximum(-value.low, 0)
@@ -312,20 +315,26 @@ def _combine(limits: list[Limit], n: int, cells: int, d: int) -> Room:
         rise, fall = map(Interval, sides([limit for limit in chosen if limit.order >= 2], shape))
         return Excursions(up[:, 0], down[:, 0], (rise * rise + fall * fall).high[:, 0])
 
+    def on_rows(bound: Array) -> Array:
+        """Limits that all rows share are worked out once."""
+        return bound if len(bound) == n else np.repeat(bound, n, axis=0)
+
     high, below = sides([limit for limit in limits if limit.order == SURELY], (1, 1, d))
     up, down = (np.maximum(edge.max(axis=1, keepdims=True), 0) for edge in (high, below))
     hull = Limit(up, down, SURELY)
     averaged = [limit for limit in limits if limit.order != SURELY]
     own = [limit for limit in averaged if not limit.pooled]
     means = [limit for limit in own if limit.order == ON_AVERAGE]
-    mean_high, mean_below = (side[:, 0] for side in sides(means, (n, 1, d)))
-    each = excursions([hull, *own], (n, 1, d))
+    mean_high, mean_below = (side[:, 0] for side in sides(means, (1, 1, d)))
+    each = excursions([hull, *own], (1, 1, d))
     # E max(δ, 0) = E δ + E max(-δ, 0), so a limit on the mean carries one side over to the other.
     up = np.fmin(each.up, np.maximum((Interval(each.down) + mean_high).high, 0))
     down = np.fmin(each.down, np.maximum((Interval(each.up) + mean_below).high, 0))
-    each = Excursions(up, down, np.where((up == 0) & (down == 0), 0, each.square))
+    square = np.where((up == 0) & (down == 0), 0, each.square)
+    each = Excursions(on_rows(up), on_rows(down), on_rows(square))
     pooled = excursions([limit for limit in averaged if limit.pooled], (1, 1, d))
     pooled = replace(pooled, **{name: bound[0] for name, bound in vars(pooled).items()})
     low, high = (np.broadcast_to(edge, (n, cells, d)) for edge in (-below, high))
-    by_moments = excursions(own, (n, 1, d))
-    return Room(low, high, -mean_below, mean_high, each, pooled, by_moments.up + by_moments.down)
+    by_moments = excursions(own, (1, 1, d))
+    spread = on_rows(by_moments.up + by_moments.down)
+    return Room(low, high, on_rows(-mean_below), on_rows(mean_high), each, pooled, spread)

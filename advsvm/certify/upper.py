@@ -52,7 +52,7 @@ def upper_bound(problem: Problem, dual: DualPoint) -> Upper:
         if dual.by_kind:
             first, kind = problem.loss.kinds(problem.n)
             plain = not (dual.lifted or problem.loss.features)
-            if not (plain and _rows_are_alike(problem, cells, dual.centre)):
+            if not (plain and rows_are_alike(problem, cells, dual.centre)):
                 return Upper(np.full(problem.n, np.inf), np.zeros(problem.n))
             problem, dual = problem.take(first), replace(dual, centre=dual.centre[first])
         value, rounding = _bound(problem, cells, dual, pieces, kind)
@@ -202,7 +202,7 @@ def _counts_as_zero(slope: Interval, lagrangian: Polynomial, loss: Polynomial) -
     return cancels(slope, np.asarray(terms)) & (slope.magnitude <= FORGIVEN_SLOPE * own)
 
 
-def _rows_are_alike(problem: Problem, cells: Cells, centre: Array) -> bool:
+def rows_are_alike(problem: Problem, cells: Cells, centre: Array) -> bool:
     """Whether the constraints say the same of ``δ`` on every row, so that a proof carries over.
 
     A slack is a function of its largest affine parts, and of the fixed factors in its products.
