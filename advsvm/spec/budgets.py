@@ -22,12 +22,13 @@ def scope_of(c: Constraint) -> Scope:
 
 def as_limits(box: Limits, slacks: list[Slack], constraints: tuple[Constraint, ...]) -> Limits:
     """The box with the slacks as its budgets. Raises `Unreadable`, and quotes a constraint."""
-    limits, equations = box, []
+    limits, equations, first = box, [], 0
     for slack in slacks:
         try:
-            limits = _with_budgets(limits, slack)
+            limits = _with_budgets(limits, slack, first)
         except Unreadable as error:
             raise Unreadable(f"{slack.constraint} {error}") from None
+        first += slack.constraint.slack.size
         equations += [slack.constraint] * (slack.constraint.relation == "==")
     if equations and not _can_top_up(limits):
         raise Unreadable(f"{equations[0]} is an equation that may say more than <= would")
@@ -47,7 +48,8 @@ def as_limits(box: Limits, slacks: list[Slack], constraints: tuple[Constraint, .
     return limits
 
 
-def _with_budgets(limits: Limits, slack: Slack) -> Limits:
+def _with_budgets(limits: Limits, slack: Slack, first: int) -> Limits:
+    """``first`` counts the entries of the slacks before this one."""
     c, d = slack.constraint, len(limits.unbiased)
     if not slack.charges or c.semidefinite or any(ch.function == "outer" for ch in slack.charges):
         raise Unreadable("ties coordinates together, other than by one norm or matrix alone")
@@ -81,7 +83,9 @@ def _with_budgets(limits: Limits, slack: Slack) -> Limits:
             Budget("sum", scope, _by_column([_entry(w, k) for w in weights], d), bound[:, [k]])
             for k in range(min(c.slack.size, MAX_BUDGETS + 1))
         ]
-    for budget in new:
+    for k, budget in enumerate(new):
+        entries = np.where(budget.entries < 0, -1, first + k + budget.entries)
+        budget = replace(budget, entries=entries)
         limits = replace(limits, budgets=_joined(limits.budgets, budget))
     return limits
 
@@ -135,7 +139,9 @@ def _on_each_entry(weights: list[LinearMap], bound: Array, d: int) -> Budget | N
     if not pattern.selects or len(np.unique(pattern.inputs)) < len(pattern.inputs):
         return None
     by_column = _spread(replace(pattern, values=bound[:, pattern.outputs]), d)
-    return Budget("each", "row", _by_column(weights, d), by_column)
+    entries = np.full(d, -1)
+    entries[pattern.inputs] = pattern.outputs
+    return Budget("each", "row", _by_column(weights, d), by_column, entries)
 
 
 def _joined(budgets: tuple[Budget, ...], new: Budget) -> tuple[Budget, ...]:
@@ -145,7 +151,8 @@ def _joined(budgets: tuple[Budget, ...], new: Budget) -> tuple[Budget, ...]:
         if (old.priced.any(axis=0) & new.priced.any(axis=0)).any():
             return _joined(budgets, _as_sum(new))
         weights = Weights(*map(np.add, old.weights, new.weights))
-        merged = replace(old, weights=weights, bound=old.bound + new.bound)
+        entries = np.maximum(old.entries, new.entries)
+        merged = replace(old, weights=weights, bound=old.bound + new.bound, entries=entries)
         return tuple(merged if budget is old else budget for budget in budgets)
     if new.form == "root" and any(budget.form == "root" for budget in budgets):
         raise Unreadable("is a second bound on a Euclidean length")
@@ -160,7 +167,8 @@ def _as_sum(budget: Budget) -> Budget:
     (columns,) = np.nonzero(budget.priced.any(axis=0))
     if len(columns) > 1:
         raise Unreadable("is a second budget on each coordinate")
-    return replace(budget, form="sum", bound=budget.bound[:, columns])
+    bound, entries = budget.bound[:, columns], budget.entries[columns]
+    return replace(budget, form="sum", bound=bound, entries=entries)
 
 
 def _can_top_up(limits: Limits) -> bool:

@@ -1,6 +1,6 @@
 """An adversary that is described entry by entry: an interval for each, and budgets on sums."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -27,12 +27,15 @@ class Budget:
     """A bound on the ``sum`` of the entries' costs, on ``each``, or on the ``root`` of their sum.
 
     A root is of squares alone. ``bound`` is ``(n, 1)``, or ``(n, d)`` for each, or has one line.
+    ``entries`` says where each column of it was written, among the entries of the slacks that were
+    read as budgets, laid end to end. It is -1 for a column that has no bound.
     """
 
     form: Literal["sum", "each", "root"]
     scope: Scope
     weights: Weights
     bound: Array
+    entries: Array = field(default_factory=lambda: np.zeros(1, int))
 
     @property
     def priced(self) -> Array:

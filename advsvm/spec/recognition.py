@@ -40,6 +40,19 @@ class NoFamily:
     reason: str
 
 
+@dataclass(frozen=True)
+class Roles:
+    """The slacks that fix ``means``, those that are ``faces`` of a box, and the ``others``.
+
+    The ``box`` holds what the first two kinds say.
+    """
+
+    box: Limits
+    means: list[Slack]
+    faces: list[Slack]
+    others: list[Slack]
+
+
 def recognise(
     adversary: Adversary,
     d: int,
@@ -74,27 +87,36 @@ def family_of(
     """The same for constraints that are traced. ``at`` has the rows and their data."""
     try:
         with np.errstate(all="ignore"):
-            return _family(constraints, at, d, by_entry)
+            return family_in(read_roles(constraints, at, d), constraints, by_entry)
     except Unreadable as error:
         return NoFamily(str(error))
 
 
-def _family(constraints: tuple[Constraint, ...], at: Evaluator, d: int, by_entry: bool) -> Family:
+def read_roles(constraints: tuple[Constraint, ...], at: Evaluator, d: int) -> Roles:
+    """The first half of `family_of`. Raises `Unreadable`."""
     box = Limits(
         np.full((1, d), -np.inf), np.full((1, d), np.inf), np.zeros(d, bool), np.zeros((1, d))
     )
-    others = []
+    means, faces, others = [], [], []
     for c in constraints:
         with _quoting(c):
             slack = read_slack(c, at, d)
             if c.moments and not slack.charges:
                 box = replace(box, unbiased=box.unbiased | _unbiased_columns(slack, d))
+                means.append(slack)
             elif not c.moments and (ends := _ends(slack)) is not None:
                 box = _narrowed(box, *ends)
+                faces.append(slack)
             else:
                 others.append(slack)
     if "x" in at.leaves and len(box.low) + len(box.high) > 2:
         box = _on_edges(box, at.leaves["x"].reshape(-1, d))
+    return Roles(box, means, faces, others)
+
+
+def family_in(roles: Roles, constraints: tuple[Constraint, ...], by_entry: bool) -> Family:
+    """The second half of `family_of`. Raises `Unreadable`."""
+    box, others = roles.box, roles.others
     if len(others) == 1 and not by_entry:
         with suppress(Unreadable):
             return _one_norm(others[0], box)
@@ -236,7 +258,7 @@ def _one_norm(slack: Slack, box: Limits) -> Family:
     if not (np.isfinite(sigma) & (sigma >= 0)).all():
         raise Unreadable
 
-    kind = _KINDS.get((scope_of(c), bool(unbiased.all()), degree))
+    kind = KINDS.get((scope_of(c), bool(unbiased.all()), degree))
     if kind is None or (kind == "ball" and c.relation == "==") or (c.pooled and len(sigma) > 1):
         raise Unreadable
     sigma = np.sqrt(sigma) if (kind, degree) == ("ball", 2) else sigma
@@ -244,7 +266,7 @@ def _one_norm(slack: Slack, box: Limits) -> Family:
     return Family(kind, float(sigma[0]) if len(sigma) == 1 else sigma, p, units=units)
 
 
-_KINDS: dict[tuple[str, bool, int], Kind] = {
+KINDS: dict[tuple[str, bool, int], Kind] = {
     ("row", True, 1): "norm",
     ("row", True, 2): "square",
     ("pooled", False, 1): "wasserstein",
