@@ -6,17 +6,22 @@ with variables, or a caller who wants to see a program, rules out the closed for
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 import scipy.sparse as sp
 
 from advsvm.certify.candidate import Candidate
 from advsvm.errors import SpecError
+from advsvm.reformulate.families import FamilyRule, spec_for_rules
 from advsvm.reformulate.rule import Program, Reduction, Rule
+from advsvm.reformulate.rules.boxed_wasserstein import BoxedWasserstein
 from advsvm.reformulate.rules.enclosing_ball import EnclosingBall
+from advsvm.reformulate.rules.furthest_point import FurthestPoint
 from advsvm.reformulate.rules.general import General, OnEdge
+from advsvm.reformulate.rules.half_spaces import HalfSpaces
 from advsvm.reformulate.rules.one_direction import OneDirection
+from advsvm.reformulate.rules.pooled_square import PooledSquare
 from advsvm.reformulate.rules.shared import Shared
 from advsvm.reformulate.rules.simplex import Simplex
 from advsvm.reformulate.rules.span import Span
@@ -29,6 +34,7 @@ from advsvm.reformulate.rules.sums import (
     WeightedSplit,
 )
 from advsvm.reformulate.rules.two_pieces import TwoPieces
+from advsvm.reformulate.rules.units import ChangeOfUnits
 from advsvm.reformulate.rules.wasserstein import PooledBall, Steepest
 from advsvm.reformulate.scaling import power_of_two
 from advsvm.reformulate.sizes import check_size
@@ -45,6 +51,11 @@ RULES: tuple[type[Rule], ...] = (
     Expand,
     WeightedSplit,
     EachTerm,
+    FurthestPoint,
+    HalfSpaces,
+    PooledSquare,
+    BoxedWasserstein,
+    ChangeOfUnits,
     Simplex,
     EnclosingBall,
     Steepest,
@@ -78,6 +89,7 @@ def plan(problem: Problem, form: str, shown: bool = False, after: Rule | None = 
     if shown and form == "direct":
         raise SpecError('form="direct" has no program to show. Use form="reduced" or "auto".')
     found = terms(problem)
+    read_spec = cache(partial(spec_for_rules, problem, form, found))
     needs: list[str] = []
     for kind in _rules_for(form, shown, after):
         if kind.takes_sums != isinstance(problem.loss, Sum):
@@ -85,7 +97,10 @@ def plan(problem: Problem, form: str, shown: bool = False, after: Rule | None = 
         if problem.loss.features is not None and not kind.takes_features:
             needs += ["a loss whose pieces are affine"] * (not needs)
             continue
-        rule = kind(problem, form, found)
+        if issubclass(kind, FamilyRule):
+            rule: Rule = kind(problem, form, found, read_spec)
+        else:
+            rule = kind(problem, form, found)
         if (refusal := rule.refusal()) is None:
             return rule
         needs.append(refusal)

@@ -102,12 +102,14 @@ class Reduction:
     """A smaller ``problem``, whose value plus ``constant`` is that of the larger.
 
     ``back(candidate, tol)`` turns a candidate for the smaller problem into one for the larger.
+    If the smaller problem is some rows of a ``whole``, one rule for that serves all its batches.
     """
 
     problem: Problem
     back: Callable[[Candidate, float], Candidate]
     rewrite: str
     constant: float = 0.0
+    whole: Problem | None = None
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ import numpy as np
 
 from advsvm.certify.candidate import Atoms, Candidate, DualPoint
 from advsvm.errors import TooLarge
+from advsvm.reformulate.families import FamilyRule
+from advsvm.reformulate.planner import plan
 from advsvm.reformulate.relaxation import relax
 from advsvm.reformulate.rules.general import General
 from advsvm.reformulate.rules.one_direction import OneDirection
@@ -56,7 +58,8 @@ class Loop:
     def run(self, seek_attained: bool) -> Tally:
         with np.errstate(all="ignore"):  # a failed solve can leave anything, and is judged by it
             self._attempt(first, np.arange(self.problem.n))
-            for retry in RETRIES:
+            hands_over = self.options.form == "auto" and isinstance(self.route.rule, FamilyRule)
+            for retry in AFTER_A_FAMILY if hands_over else RETRIES:
                 if not len(rows := self.tally.open_rows()):
                     break
                 with suppress(TooLarge):
@@ -130,6 +133,15 @@ class Loop:
                 if len(rows := self.tally.open_rows()):
                     self.route = route
                     self._attempt(attempt, rows)
+
+    def hand_over(self, rows: Array) -> None:
+        """The rows get all the work that they would get without formulas, however many they are."""
+        rule = plan(self.problem.take(rows), "auto", shown=True)
+        count = len(rows) if self.problem.pooled else max(rule.rows_at_once(), 1)
+        route = Route(rule, self.options)
+        for start in range(0, len(rows), count):
+            part = rows[start : start + count]
+            self.tally.merge(part, Loop(self.problem.take(part), route).run(seek_attained=True))
 
     def rescale(self, rows: Array) -> None:
         if self.tally.relaxed and np.isfinite(self.tally.bounds.upper.value).all():
@@ -205,3 +217,6 @@ RETRIES = (
     Loop.rescale,
     Loop.search,
 )
+
+AFTER_A_FAMILY = (Loop.take_care, Loop.hand_over)
+"""Under ``form="auto"`` these replace the retries of a `FamilyRule`. The second runs the others."""

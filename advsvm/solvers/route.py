@@ -12,6 +12,7 @@ from advsvm.reformulate.planner import plan
 from advsvm.reformulate.rule import Formula, Program, Reduction, Rule
 from advsvm.reformulate.rules.general import General
 from advsvm.reformulate.rules.span import Span
+from advsvm.reformulate.rules.units import ChangeOfUnits
 from advsvm.solvers.atoms import Recovery
 from advsvm.solvers.attempts import Attempt, Job, careful, first
 from advsvm.solvers.backend import maximise
@@ -26,6 +27,7 @@ class Route:
         self.rule, self.options = rule, options
         self.relaxed: list[str] = []
         self._smaller: Route | None = None
+        self._solved: Problem | None = None
         self._remembered: dict[Attempt, Iterator[Candidate]] = {}
 
     @property
@@ -34,7 +36,7 @@ class Route:
         smaller = self._smaller
         if smaller is None:
             return isinstance(self.rule, General)
-        return isinstance(self.rule, Span) and smaller.solves_each_row
+        return isinstance(self.rule, Span | ChangeOfUnits) and smaller.solves_each_row
 
     def candidates(self, problem: Problem, attempt: Attempt) -> Iterator[Candidate]:
         if isinstance(self.rule, General):
@@ -57,10 +59,14 @@ class Route:
 
     def _through(self, reduction: Reduction, attempt: Attempt) -> Iterator[Candidate]:
         """A smaller problem that serves all rows is solved once."""
-        if self._smaller is None or self._smaller.rule.whole is not reduction.problem:
-            rule = plan(reduction.problem, "auto", shown=True, after=self.rule)
-            self._smaller, self._remembered = Route(rule, self.options), {}
+        whole = reduction.whole or reduction.problem
+        if self._smaller is None or self._smaller.rule.whole is not whole:
+            needs_program = not isinstance(self.rule, ChangeOfUnits)
+            rule = plan(whole, "auto", needs_program, after=self.rule)
+            self._smaller = Route(rule, self.options)
             self._smaller.relaxed = self.relaxed
+        if self._solved is not reduction.problem:
+            self._solved, self._remembered = reduction.problem, {}
         if attempt not in self._remembered:
             self._remembered[attempt] = tee(
                 self._smaller.candidates(reduction.problem, attempt), 1

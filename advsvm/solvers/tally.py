@@ -68,6 +68,14 @@ class Tally:
         self.atoms, self.unbounded[rows] = self.atoms.replaced(rows, batch.atoms), batch.unbounded
         self.relaxed = [*self.relaxed, *batch.relaxed]
 
+    def merge(self, rows: Array, batch: "Tally") -> None:
+        """Take over those bounds on some rows that are better than the ones here."""
+        part = batch.problem
+        self._keep_upper(part, rows, batch.bounds.upper, DualPoint(part.X, batch.multipliers))
+        self._keep_lower(part, rows, batch.bounds.lower, batch.atoms, real_atoms=False)
+        self.unbounded[rows] = batch.unbounded
+        self.relaxed = [*self.relaxed, *batch.relaxed]
+
     def _keep_upper(self, part: Problem, rows: Array, new: Upper, dual: DualPoint) -> None:
         upper, lower = self.bounds.upper, self.bounds.lower
         wins = self._exceeds(part, upper.value[rows], new.value)

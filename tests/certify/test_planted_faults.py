@@ -105,6 +105,14 @@ HALF_SPACE = Case(
     lambda z: cp.pos(z[0] + z[1]), spec(lambda z: [cp.sum(z) <= 1, z >= -3]), [0, 0], 1
 )
 BALL = Case(HINGE, adv.Ball(0.5), X[0], 0.1 + 0.5 * sqrt(5), "cone")
+WITHIN_REACH = Case(adv.probability(lambda z: [z[0] >= 0.9]), adv.Ball(1), [0, 0], 1, "direct")
+OUT_OF_REACH = Case(adv.probability(lambda z: [z[0] >= 1.1]), adv.Ball(1), [0, 0], 0, "direct")
+SQUARED_TRANSPORT = Case(HINGE, adv.Wasserstein(0.5, order=2), X[0], BALL.truth, "direct")
+# Half of the mass goes to the end of the box.
+BOXED_TRANSPORT = Case(
+    lambda z: cp.pos(z - 2), adv.Wasserstein(2, p=1) & adv.Box(0, 4), 0, 1, "direct"
+)
+FROZEN = Case(HINGE, adv.MeanSquare(0.3, scale=[2, 0]), X[0], (0.1 + sqrt(1.21)) / 2, "direct")
 # A fifth of the mass is at 1, and the rest at -1/4.
 BOX = Case(lambda z: cp.pos(z - 0.5), adv.MeanSquare(0.25) & adv.Box(-1, 1), 0, 0.1, "lmi")
 # The chord of the loss over the box, where the moment is slack.
@@ -218,7 +226,41 @@ CUBE_FOR_SQUARE = Fault(
 )
 RULE = "reformulate.rules."
 
+
+def family_sigma(factor):
+    target = "reformulate.families.norm_bound"
+    return result(target, lambda bound: replace(bound, sigma=bound.sigma * factor))
+
+
+def pooled_budget(factor):
+    target = RULE + "boxed_wasserstein._best_price"
+    return Fault(target, lambda true, rows, budget: true(rows, budget * factor))
+
+
 IN_RULES = {
+    "FurthestPoint": {
+        "a smaller ball": (family_sigma(0.8), BALL.under("direct")),
+        "a larger ball": (family_sigma(1.25), BALL.under("direct")),
+    },
+    "HalfSpaces": {
+        "a smaller ball": (family_sigma(0.8), WITHIN_REACH),
+        "a larger ball": (family_sigma(1.25), OUT_OF_REACH),
+    },
+    "PooledSquare": {
+        "a smaller budget": (family_sigma(0.8), SQUARED_TRANSPORT),
+        "a larger budget": (family_sigma(1.25), SQUARED_TRANSPORT),
+    },
+    "BoxedWasserstein": {
+        "a price for a larger budget": (pooled_budget(10), BOXED_TRANSPORT),
+        "too much mass moves": (
+            times(RULE + "boxed_wasserstein.share_beyond", 1.25),
+            BOXED_TRANSPORT,
+        ),
+    },
+    "ChangeOfUnits": {
+        "a smaller budget": (family_sigma(0.8), FROZEN),
+        "a larger budget": (family_sigma(1.25), FROZEN),
+    },
     "Simplex": {
         "a smaller budget": (budget("simplex", 0.8), VARIANCE),
         "a larger budget": (budget("simplex", 1.25), VARIANCE),
