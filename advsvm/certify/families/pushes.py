@@ -35,7 +35,8 @@ class Pushes(Moves):
     def block_sums(self, block: Block, p: Array) -> Sums:
         assert self.given is not None and block.limits is not None
         limits, masses, (K, n) = block.limits, p.T[:, :, None], p.shape
-        pushes = feasible(limits, masses, self.given[block.span])
+        given = np.broadcast_to(self.given[block.span], (n, K, len(limits.unbiased)))
+        pushes = feasible(limits, masses, given)
         most, pooled = 0.0, 0.0
         for budget in limits.budgets:
             if budget.scope == "row":

@@ -53,13 +53,13 @@ LEVELLED, MAX_HALVINGS = 0.8, 20
 
 
 @subroutine
-def maximise(row: Row, unknowns: Array, atoms: Atoms, system: System) -> tuple[float, int]:
-    """Improve the masses in ``atoms``. Return the value, and the number of evaluations."""
+def maximise(row: Row, unknowns: Array, atoms: Atoms, system: System) -> float:
+    """Improve the masses in ``atoms``. Return the largest value."""
     logs, L, temperature = atoms.logs, len(atoms.masses), row.stage.temperature
     start, steps, rates = logs[PRIOR], system.mass_steps[STEP], system.mass_steps[RATE]
     for k in range(L):
         logs[MASS, k] = min(logs[MASS, k], 0.0) if logs[ANCHOR, k] > LOG_OF_NOTHING else -np.inf
-    value, evaluations = _primal_value(row, unknowns, atoms), 1
+    value = _primal_value(row, unknowns, atoms)
     for _ in range(MAX_STEPS):
         copy(logs[MASS], start)
         order = linearise(row, unknowns, temperature, atoms, system, LEAST_DAMPING, FAINT_MASS)
@@ -71,9 +71,9 @@ def maximise(row: Row, unknowns: Array, atoms: Atoms, system: System) -> tuple[f
         length = longest = far
         for _ in range(MAX_HALVINGS):
             _follow_arc(start, system.mass_steps, length, logs[MASS])
-            value, evaluations = _primal_value(row, unknowns, atoms), evaluations + 1
+            value = _primal_value(row, unknowns, atoms)
             if last:
-                return value, evaluations
+                return value
             slope = _slope(row, atoms, rates)
             if value < least or slope < -LEVELLED * abs(first_slope):
                 far = length
@@ -82,7 +82,7 @@ def maximise(row: Row, unknowns: Array, atoms: Atoms, system: System) -> tuple[f
             else:
                 break
             length = (short + far) / 2
-    return value, evaluations
+    return value
 
 
 @subroutine

@@ -32,7 +32,17 @@ from advsvm.trainers.jit import subroutine
 
 MAX_STEPS = 100
 MAX_CUTS, CUT = 25, 3
-HEAT,COOLING,MATTERS,LOG_OF_FAINT=0.5,0.7,3.0,-28.0
+"""A step that falls short is divided by this, at most so many times."""
+
+HEAT, COOLING = 0.5, 0.7
+"""The temperature is this share of the levels' misfit, so that no mass that matters changes by
+more than a factor of ``e²``. It falls to this share of itself at least, after each full step."""
+
+MATTERS = 3.0
+"""A mass matters if its logarithm is within this of the second largest's."""
+
+LOG_OF_FAINT = -28.0
+"""No mass is tied to a value below that, from which it could not rise in a few steps."""
 
 FAINT_MASS = 1e-16
 """An atom with less than this of the mass changes no sum."""
@@ -100,7 +110,7 @@ class System(NamedTuple):
 
 
 @subroutine
-def minimise(row: Row, unknowns: Array, atoms: Atoms, system: System) -> tuple[float, int]:
+def minimise(row: Row, unknowns: Array, atoms: Atoms, system: System) -> float:
     """Improve ``unknowns``, from a start whose masses are in ``atoms``. Return the least value.
 
     At a low temperature the dual function is a narrow, curved valley. So a poor start is taken
@@ -109,7 +119,7 @@ def minimise(row: Row, unknowns: Array, atoms: Atoms, system: System) -> tuple[f
     """
     start, step, damping, stage = system.start, system.step, FIRST_DAMPING, row.stage
     find_levels(row, unknowns, atoms)
-    temperature, value, evaluations = np.inf if system.has_unknowns else 0.0, 0.0, 1
+    temperature, value = np.inf if system.has_unknowns else 0.0, 0.0
     settled, last_promise = True, np.inf
     for _ in range(MAX_STEPS):
         if settled:
@@ -127,7 +137,6 @@ def minimise(row: Row, unknowns: Array, atoms: Atoms, system: System) -> tuple[f
             gain = _advance(row, start, step, length, system.gradient, unknowns)
             find_levels(row, unknowns, atoms)
             new = dual_value(unknowns, temperature, atoms)
-            evaluations += 1
             if trusted or (gain > 0 and new <= value - ARMIJO * gain):
                 break
             length /= CUT
@@ -138,7 +147,7 @@ def minimise(row: Row, unknowns: Array, atoms: Atoms, system: System) -> tuple[f
         damping = max(damping / 10, LEAST_DAMPING) if settled else min(damping / length, 1.0)
     if temperature > stage.temperature:
         value = dual_value(unknowns, _temper(stage.temperature, 0.0, atoms), atoms)
-    return value, evaluations
+    return value
 
 
 @subroutine
@@ -154,7 +163,10 @@ def _temper(own: float, last: float, atoms: Atoms) -> float:
     for k in range(pieces):
         excess = levels[k] + own * (logs[ANCHOR, k] - logs[MASS, k]) - mean
         room = max(second - MATTERS - logs[MASS, k], 0.0)
-        misfit = max(misfit, excess / (1 + room) if excess > 0 or room == 0 else 0.0, -excess * (room == 0) * (logs[MASS, k] > LOG_OF_FAINT))
+        if excess > 0:
+            misfit = max(misfit, excess / (1 + room))
+        elif room == 0 and logs[MASS, k] > LOG_OF_FAINT:
+            misfit = max(misfit, -excess)
     temperature = max(own, min(HEAT * misfit, COOLING * last))
     for k in range(pieces):
         share = own / temperature
@@ -174,8 +186,10 @@ def _advance(
     for j in range(d, len(out)):
         floor = row.stage.eps / d if j < 2 * d else row.stage.eps
         growth = min(length * step[j] / (start[j] + floor), MAX_GROWTH)
-        out[j] = max((start[j] + floor) / np.sqrt(1 - 2 * growth) - floor, 0.0) if growth else start[j]
-        gain -= gradient[j] * min(out[j] - start[j], length * step[j]) if growth > 0 else gradient[j] * (out[j] - start[j])
+        out[j] = start[j]
+        if growth != 0:
+            out[j] = max((start[j] + floor) / np.sqrt(1 - 2 * growth) - floor, 0.0)
+        gain -= gradient[j] * min(out[j] - start[j], max(length * step[j], 0.0))
     return gain
 
 
