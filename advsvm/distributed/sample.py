@@ -137,14 +137,18 @@ class _Reader:
 
     def __call__(self, block: Block) -> Family | NoFamily:
         with ONE_AT_A_TIME:
-            return recognise(self.adversary, block.X.shape[1], block.row_data, block.X, by_entry=self.by_entry)
+            return recognise(
+                self.adversary, block.X.shape[1], block.row_data, block.X, by_entry=self.by_entry
+            )
 
     def outline(self, block: Block) -> Family | NoFamily:
         """With the limits of one row, and the least and the greatest ``sigma``."""
         found = self(block)
         if isinstance(found, NoFamily):
             return found
-        return replace(found.take(slice(1)), sigma=np.array([np.min(found.sigma), np.max(found.sigma)]))
+        return replace(
+            found.take(slice(1)), sigma=np.array([np.min(found.sigma), np.max(found.sigma)])
+        )
 
 
 def _alike(first: Family, other: Family | NoFamily) -> bool:
@@ -156,7 +160,11 @@ def _alike(first: Family, other: Family | NoFamily) -> bool:
     same_shape = (first.kind, first.p) == (other.kind, other.p) and same_units
     pooled = first.kind in ("wasserstein", "wasserstein2")
     same_budget = not pooled or np.ptp([first.sigma, other.sigma]) == 0
-    return same_shape and same_budget and np.array_equal(np.asarray(first.matrix), np.asarray(other.matrix))
+    return (
+        same_shape
+        and same_budget
+        and np.array_equal(np.asarray(first.matrix), np.asarray(other.matrix))
+    )
 
 
 def _own(reader: _Reader | None, block: Block) -> Family | None:
@@ -164,7 +172,11 @@ def _own(reader: _Reader | None, block: Block) -> Family | None:
     found = None if reader is None else reader(block)
     if not isinstance(found, Family):
         return None
-    return found if found.limits else replace(found, sigma=np.broadcast_to(found.sigma, block.weights.shape))
+    return (
+        found
+        if found.limits
+        else replace(found, sigma=np.broadcast_to(found.sigma, block.weights.shape))
+    )
 
 
 def _disagreement(

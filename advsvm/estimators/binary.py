@@ -44,7 +44,9 @@ class BinaryObjective:
         pull = pull if units is None else units.moves(pull[units.noisy])
         return value + ridge, pull + self.alpha * w, slopes
 
-    def _loss(self, w: np.ndarray, scores: np.ndarray, blur: float) -> tuple[float, np.ndarray, np.ndarray]:
+    def _loss(
+        self, w: np.ndarray, scores: np.ndarray, blur: float
+    ) -> tuple[float, np.ndarray, np.ndarray]:
         family, margins = self.family, self.signs * scores
         variance, penalty, pull = 0.0, 0.0, np.zeros_like(w)
         if family.kind in ("norm", "wasserstein"):

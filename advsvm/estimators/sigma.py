@@ -50,7 +50,9 @@ def _apply(rule: str, owner: Any, sample: Sample | None) -> float:
     if sample is None:
         return 1.0
     if isinstance(owner.scale, str):
-        raise SpecError(f'{rule!r} needs one scale for each column. With "row_data", pass a number.')
+        raise SpecError(
+            f'{rule!r} needs one scale for each column. With "row_data", pass a number.'
+        )
     p, d = float(owner.p), sample.shape[1]
     scale = np.ones(d) if owner.scale is None else as_floats(owner.scale, "scale")
     if len(scale) != d:
@@ -85,7 +87,11 @@ def neighbors_sigma(sample: Sample, p: float, scale: np.ndarray) -> float:
     """
     if not scale.any():
         return 0.0
-    X = sample.X if (scale == 1).all() else sample.X[:, scale > 0] @ sparse.diags_array(1 / scale[scale > 0])
+    X = (
+        sample.X
+        if (scale == 1).all()
+        else sample.X[:, scale > 0] @ sparse.diags_array(1 / scale[scale > 0])
+    )
     first, group = distinct_rows([X])
     if len(first) < 2:
         return 0.0

@@ -83,7 +83,9 @@ class Referee:
         rows, space = task.rows, None
         if task.embedding is not None:
             rows, space = task.embedding.rows(task.sample, family.row_sigma), task.embedding.space
-        self.checker = Checker(rows, family, task.loss == "log", task.fit_intercept, space, task.alpha)
+        self.checker = Checker(
+            rows, family, task.loss == "log", task.fit_intercept, space, task.alpha
+        )
 
     def bounds(self, model: Classifier) -> tuple[float, float]:
         """The best lower bound that the checker has proved, and its upper bound for this model."""
@@ -212,7 +214,16 @@ def _direct(
     elif task.embedding is not None:
         hint = f"{_KERNEL_HINT} {hint}"
     certificate = judge(*referee.bounds(stored), 0.0, tol=task.tol, hint=referee.doubt or hint)
-    return Model(fit.W, intercept, stored, certificate, "direct", max(fit.n_iter, 1), fit.state, diverges=fit.diverges)
+    return Model(
+        fit.W,
+        intercept,
+        stored,
+        certificate,
+        "direct",
+        max(fit.n_iter, 1),
+        fit.state,
+        diverges=fit.diverges,
+    )
 
 
 def _compiled(task: Task) -> Model:

@@ -142,7 +142,9 @@ def in_units(X: Matrix, units: Units | None) -> Matrix:
     if units.measure.ndim == 1:
         factors = np.ones(len(units.noisy))
         factors[units.noisy] = units.measure
-        return X * factors if isinstance(X, np.ndarray) else X @ sp.diags_array(factors, format="csr")
+        return (
+            X * factors if isinstance(X, np.ndarray) else X @ sp.diags_array(factors, format="csr")
+        )
     mapped = X.copy() if isinstance(X, np.ndarray) else X.toarray()
     mapped[:, units.noisy] = units.measured(mapped)
     return mapped

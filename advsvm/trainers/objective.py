@@ -228,7 +228,10 @@ class Objective(Generic[Detail]):
         if directions is not None and self._may_tilt(point, directions):
             # The moves go on cancelling what they did, less a part that is worth a share of tol.
             others = point.gradient - point.sums["gradient"]
-            worth, spare = self.space.dot(self._padded(self.moves(point)), point.V), SPARE_BUDGET_SHARE * self.tol
+            worth, spare = (
+                self.space.dot(self._padded(self.moves(point)), point.V),
+                SPARE_BUDGET_SHARE * self.tol,
+            )
             others[:, :-1] -= self.moves(point) * (spare / max(worth, spare))
             repair = repairs.tilted(self.rows, point.query, repair, directions, others, self.tol)
             yield self._proposal(point, repair)

@@ -112,7 +112,9 @@ def _tilt_solver(
     factor = Cholesky(H)
 
     def cancel(gradient: np.ndarray) -> np.ndarray:
-        step = factor.solve(np.column_stack([_along(gradient[:, :-1], directions), gradient[:, -1]]))
+        step = factor.solve(
+            np.column_stack([_along(gradient[:, :-1], directions), gradient[:, -1]])
+        )
         tilt = np.zeros_like(gradient)
         if directions.ndim == 1:
             tilt[:, directions] = step[:, :-1]
@@ -158,7 +160,10 @@ def repaired_sums(chunk: Chunk, query: passes.Query, repair: Repair) -> Sums:
 def _repaired_gradient(chunk: Chunk, query: passes.Query, repair: Repair) -> Sums:
     rows, emptied = repaired(chunk, query, repair)
     plain = replace(query, loss=Log(exact=True))  # which has no links to work out
-    return {"gradient": passes.linearised(plain, rows, chunk.state["design"])["gradient"], "emptied": emptied}
+    return {
+        "gradient": passes.linearised(plain, rows, chunk.state["design"])["gradient"],
+        "emptied": emptied,
+    }
 
 
 def _tilt_grams(chunk: Chunk, query: passes.Query, repair: Repair, directions: np.ndarray) -> Sums:

@@ -72,7 +72,13 @@ class MemoryRows:
     latency = 0.0
 
     def __init__(
-        self, X: Matrix, y: np.ndarray, n_classes: int, weights: np.ndarray | None = None, sigma: np.ndarray | None = None, limits: Limits | None = None,
+        self,
+        X: Matrix,
+        y: np.ndarray,
+        n_classes: int,
+        weights: np.ndarray | None = None,
+        sigma: np.ndarray | None = None,
+        limits: Limits | None = None,
     ) -> None:
         self.whole = whole = Chunk(X, y, weights, sigma, limits)
         self.n_classes = n_classes = int(n_classes)
@@ -87,7 +93,9 @@ class MemoryRows:
 
     def replace(self, **parts: Any) -> "MemoryRows":
         """The same rows with no state, and with another ``X`` or ``sigma`` if given."""
-        kept = {name: getattr(self.whole, name) for name in ("X", "y", "weights", "sigma", "limits")}
+        kept = {
+            name: getattr(self.whole, name) for name in ("X", "y", "weights", "sigma", "limits")
+        }
         return MemoryRows(n_classes=self.n_classes, **kept | parts)
 
     def for_family(self, family: Family) -> "MemoryRows":

@@ -42,10 +42,12 @@ def line_search(objective: Objective, point: Point, direction: np.ndarray) -> tu
     for count in range(MAX_TRIALS):
         new = objective.evaluate(point.V + length * direction)
         trial = _Trial(length, new.value, dot(new.gradient, direction))
-        fell = new.value <= start.value + ARMIJO * length * start.slope + ROUNDING * abs(start.value)
+        fell = new.value <= start.value + ARMIJO * length * start.slope + ROUNDING * abs(
+            start.value
+        )
         if new.lost or (objective.passes_are_dear and fell and trial.slope <= -2 * start.slope):
             return new, length
-        if (abs(trial.slope) <= -share * start.slope and (trial.slope <= 0 or fell)):
+        if abs(trial.slope) <= -share * start.slope and (trial.slope <= 0 or fell):
             return new, length
         low, high = (trial, high) if trial.slope < 0 else (low, trial)
         length = GROWTH * length if high is None else _between(low, high, count % 2 == 1)

@@ -73,7 +73,9 @@ class SpanSpace(Space):
 
     def model(self, V: np.ndarray, mix: np.ndarray) -> np.ndarray:
         """The model with ``V``'s heavy weights and intercepts, and light weights ``mix @ X``."""
-        model = self.design(self.X, self.bias).gradient(np.ascontiguousarray(mix.T), np.zeros(len(V)))
+        model = self.design(self.X, self.bias).gradient(
+            np.ascontiguousarray(mix.T), np.zeros(len(V))
+        )
         model[:, 2 * self.n :] = V[:, np.append(self.heavy, True)]
         return model
 

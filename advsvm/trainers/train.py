@@ -90,7 +90,9 @@ def train(
     )
     # Overflow spoils a run, and then its certificate says so.
     with threaded(rows), np.errstate(over="ignore", invalid="ignore"):
-        proposer = proposer or Proposer(Checker(rows, family, log, fit_intercept, alpha=alpha), reported)
+        proposer = proposer or Proposer(
+            Checker(rows, family, log, fit_intercept, alpha=alpha), reported
+        )
         space = Space(rows, fit_intercept, family.units)
         proposer = proposer.through(partial(_unshifted, space.shift))
         V = _first_model(start, rows.n_classes, space)

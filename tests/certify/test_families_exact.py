@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from advsvm.certify.families import matrices
-from advsvm.certify.families.candidate import Classifier, Reply
+from advsvm.certify.families.candidate import Classifier, Hints, Reply
 from advsvm.certify.families.checker import Checker
 from advsvm.certify.families.classical import KernelScores, kernel_bounds, linear_bounds
 from advsvm.certify.families.kernel import FeatureSpace
@@ -125,7 +125,7 @@ def assert_upper_is_true_and_tight(kind, rng):
         def proposal(*args, error=error):
             return perturbed(rng, maximiser(family)(*args), error)
 
-        upper = Checker(rows, family, log).upper(model, proposal)
+        upper = Checker(rows, family, log).upper(model, Hints(proposal))
         assert Decimal(upper) >= truth
         assert error or upper <= float(truth) + 1e-4 * max(1, float(truth))
 
@@ -224,7 +224,7 @@ def test_candidates_that_are_not_numbers_prove_nothing(kind, bad):
     assert checker.upper(Classifier(np.eye(3) * np.nan, np.zeros(3))) == np.inf
     model = Classifier(np.eye(3), np.zeros(3))
     truth = objective(np.eye(3), np.arange(3), np.ones(3), family, False, model)
-    assert Decimal(checker.upper(model, lambda s, *_: np.full(s.shape, bad))) >= truth
+    assert Decimal(checker.upper(model, Hints(lambda s, *_: np.full(s.shape, bad)))) >= truth
 
 
 @pytest.mark.parametrize(

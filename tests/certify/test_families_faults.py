@@ -23,7 +23,8 @@ from advsvm.distributed import audit as dask_audit
 from advsvm.distributed import sample as dask_sample
 from advsvm.estimators import classical, embedding, fair_search, inputs, kernel_rows, training
 from advsvm.spec.family import Family
-from advsvm.trainers import descent, design, maximisers, objective, passes, proposer, span, train
+from advsvm.trainers import descent, design, maximisers, passes, proposer, repairs, span, train
+from advsvm.trainers.families import first_moment, second_moment
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 
@@ -86,8 +87,8 @@ def spoil(monkeypatch, owner, name, change):
 
 def other_sigma(factor):
     def plant(monkeypatch):
-        def frame(K, bias, shift, total, sigma, design):
-            return passes.Frame(K, bias, shift, total, factor * sigma, design)
+        def frame(K, bias, units, shift, total, sigma, design):
+            return passes.Frame(K, bias, units, shift, total, factor * sigma, design)
 
         monkeypatch.setattr(train, "Frame", frame)
 
@@ -105,7 +106,7 @@ def boasts(monkeypatch):
 
 
 def flat_weights(monkeypatch):
-    spoil(monkeypatch, design.Design, "pull", lambda G: G * (np.arange(G.shape[1]) > 0))
+    spoil(monkeypatch, design.Design, "gradient", lambda G: G * (np.arange(G.shape[1]) > 0))
 
 
 TRAINER_FAULTS = {
@@ -115,14 +116,18 @@ TRAINER_FAULTS = {
     "boasts": boasts,
     "ignores a column": flat_weights,
     "large scores": lambda m: spoil(m, design.Design, "scores", lambda s: 1.3 * s),
-    "no balance": lambda m: spoil(m, passes, "masses", lambda P: P * np.arange(1, P.shape[1] + 1)),
-    "greedy masses": lambda m: spoil(m, passes, "masses", lambda P: P + 0.05),
+    "no balance": lambda m: spoil(m, repairs, "masses", lambda P: P * np.arange(1, P.shape[1] + 1)),
+    "greedy masses": lambda m: spoil(m, repairs, "masses", lambda P: P + 0.05),
     "another model": lambda m: spoil(m, training, "train", lambda fit: replace(fit, W=0.8 * fit.W)),
 }
 PARTICULAR_FAULTS = {
     "guide": lambda m: [
         spoil(m, kind, "guide", lambda g: g if g is None else 3 * g)
-        for kind in (objective.FirstMoment, objective.SecondMoment, objective.MatrixMoment)
+        for kind in (
+            first_moment.FirstMoment,
+            second_moment.SecondMoment,
+            second_moment.MatrixMoment,
+        )
     ],
     "maximiser": lambda m: [
         spoil(m, maximisers, name, lambda P: P[:, ::-1])

@@ -11,13 +11,14 @@ from trainers.programs import Instance, assert_certified, assert_optimal, blobs,
 import advsvm as adv
 from advsvm.spec.family import Family
 from advsvm.trainers import descent, steps
-from advsvm.trainers.newton import exact_inverse
-from advsvm.trainers.objective import MatrixMoment, SecondMoment
+from advsvm.trainers.families.second_moment import MatrixMoment, SecondMoment
+from advsvm.trainers.objective import Setting
 from advsvm.trainers.passes import Frame
 from advsvm.trainers.rows import MemoryRows
 from advsvm.trainers.simplex import worst_weights
 from advsvm.trainers.smoothing import Smoothing
 from advsvm.trainers.space import Space
+from advsvm.trainers.steps import exact_inverse
 
 KNOWN = {  # on iris, wine, breast cancer and digits, each good to 2e-6
     ("square", 0.5): (0.5283318, 0.2519173, 0.1894405, 0.7185687),
@@ -71,8 +72,9 @@ def test_the_hessian_behind_a_barrier_is_exact(matrix):
     rng = np.random.default_rng(0)
     rows = MemoryRows(*blobs(rng, 15, 2, 4), 4, rng.exponential(size=15), rng.random(15))
     space, V = Space(rows, True), rng.normal(size=(4, 3))
-    frame = Frame(4, 1.0, space.shift, space.total, 0.5, space.design)
-    objective = (SecondMoment if matrix is None else MatrixMoment)(rows, space, frame, matrix)
+    frame = Frame(4, 1.0, None, space.shift, space.total, 0.5, space.design)
+    setting = Setting(rows, space, frame, False, 0.0, 1e-6)
+    objective = (SecondMoment if matrix is None else MatrixMoment)(setting, matrix)
     objective.smooth(Smoothing(barrier=0.1), None)
     point = objective.evaluate(V)
     step = 1e-6 * exact_inverse(objective, point, 1e-10)(point.gradient)

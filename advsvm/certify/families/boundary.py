@@ -58,7 +58,7 @@ def same_boundary(
     outside = written.breaks(reach * (1 + AGREEMENT))[1] | ~reach.any(axis=(2, 3))
 
     # The stray distributions start halfway, so that nothing else is at stake.
-    stuck = (limits.low == limits.high) | ~reach.any(axis=(1, 2))[:, None]
+    stuck = (limits.low == limits.high) | ~reach.any(axis=(1, 2))
     size = np.abs(reach).max(axis=(1, 2, 3), keepdims=True)
     size = STRAY * np.where(size > 0, size, np.maximum(np.abs(x).max(), 1.0))
     for marked, pattern in ((stuck, shape), (limits.unbiased & ~stuck, 1.0)):
@@ -95,13 +95,17 @@ def _directions(family: Family, limits: Limits, n: int) -> Array:
     for budget in limits.budgets:
         square, absolute, huber = budget.weights
         bound = budget.bound**2 if budget.form == "root" else budget.bound
-        sizes = np.fmin(sizes, np.fmin(np.sqrt(bound / (square + huber)), bound / absolute)[:, None])
+        sizes = np.fmin(
+            sizes, np.fmin(np.sqrt(bound / (square + huber)), bound / absolute)[:, None]
+        )
     return values * np.where(np.isfinite(sizes), sizes, 1.0)
 
 
 def _one_entry_each(marked: Array) -> Array:
     """For each row and distribution, a random one of the marked entries, if there are any."""
-    draws = np.random.default_rng(1).uniform(1, 2, (len(marked), len(FIRST_MASSES), marked.shape[1]))
+    draws = np.random.default_rng(1).uniform(
+        1, 2, (len(marked), len(FIRST_MASSES), marked.shape[1])
+    )
     draws *= marked[:, None]
     return (draws == draws.max(axis=2, keepdims=True)) & marked[:, None]
 
@@ -145,7 +149,12 @@ class _Written:
     """The constraints on distributions round the rows. An equation on a cost counts as a bound."""
 
     def __init__(
-        self, constraints: tuple[Constraint, ...], x: Array, row_data: Array | None, masses: Array, start: Array,
+        self,
+        constraints: tuple[Constraint, ...],
+        x: Array,
+        row_data: Array | None,
+        masses: Array,
+        start: Array,
     ) -> None:
         self.constraints, self.x, self.row_data = constraints, x, row_data
         self.masses, self.start = masses, start

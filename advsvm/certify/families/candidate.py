@@ -63,7 +63,6 @@ is their squared distances ``(K, K)`` for ``square``, and their positions ``(K, 
 """
 
 
-
 class RowDuals(NamedTuple):
     """Under `Limits`: the Lagrangian ``loss - beta·δ + Σ prices (bound - cost)`` of each row.
 

@@ -118,7 +118,9 @@ class Checker:
         if not noisy:
             return
         if self.alpha and reply.model is not None:
-            minorant = ridge.with_tangent(minorant, survey, self.alpha, reply.model, frozen, self.kernel)
+            minorant = ridge.with_tangent(
+                minorant, survey, self.alpha, reply.model, frozen, self.kernel
+            )
         if frozen is not None and not minorant.is_flat(frozen, self.fit_intercept):
             return
 
@@ -136,7 +138,9 @@ class Checker:
     def _with_pushes(self, reply: Reply) -> Iterator[float]:
         """The reply's own moves are added, and nothing else is left to the adversary."""
         if reply.pushes is not None:
-            minorant = Minorant.of(self.rows, self.survey, self.log, reply.masses, Pushes(reply.pushes))
+            minorant = Minorant.of(
+                self.rows, self.survey, self.log, reply.masses, Pushes(reply.pushes)
+            )
             yield self._without_moves(*Pushes.added(minorant, self.survey))
 
     def _without_moves(self, minorant: Minorant, share: float) -> float:

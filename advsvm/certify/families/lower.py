@@ -56,7 +56,9 @@ class Minorant:
     def plus(self, value: float, slope: Interval, terms: Array) -> "Minorant":
         """With another affine function of the weights, whose slope also adds up to zero."""
         total = float((Interval(np.array(self.value)) + value).low)
-        return replace(self, value=total, slope=self.slope + slope, slope_terms=self.slope_terms + terms)
+        return replace(
+            self, value=total, slope=self.slope + slope, slope_terms=self.slope_terms + terms
+        )
 
     def is_flat(self, directions: Array | None, intercepts: bool) -> bool:
         """Whether it is constant to rounding in ``c``, and along some directions of the weights.

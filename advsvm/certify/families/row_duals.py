@@ -81,7 +81,9 @@ def bound_rows(block: Block, W: Interval, duals: RowDuals | None) -> RowBounds:
     rounding = (d + OPERATIONS) * EPS
     if limits.pooled is not None:
         pooled += far.max(initial=0.0)
-    return RowBounds((gains + rounding * terms).T, (paid + far) * (1 + rounding), pooled * (1 + rounding))
+    return RowBounds(
+        (gains + rounding * terms).T, (paid + far) * (1 + rounding), pooled * (1 + rounding)
+    )
 
 
 def _total_weights(limits: Limits, prices: list[Array]) -> Weights:
@@ -101,7 +103,9 @@ def _tangent(limits: Limits, weights: Weights, moves: Array, slopes: Array) -> t
     costs = marginal * moves / 2
     if absolute.any():
         costs += absolute * np.abs(moves)
-        marginal += np.where(moves == 0, np.clip(slopes, -absolute, absolute), np.sign(moves) * absolute)
+        marginal += np.where(
+            moves == 0, np.clip(slopes, -absolute, absolute), np.sign(moves) * absolute
+        )
     if huber.any():
         threshold = limits.threshold[:, None]
         inner = np.clip(moves, -threshold, threshold)

@@ -28,12 +28,19 @@ from advsvm.trainers.objective import Setting
 from advsvm.trainers.rows import Chunk, Sums
 from advsvm.trainers.search import line_search
 from advsvm.trainers.steps import exact_inverse
-from advsvm.trainers.tune import TUNE
 
 ACCURACY = 1e-20
 """The rows are solved until rounding stops them."""
 
-MAX_STEPS, MAX_MIXTURES = 40, 4
+MAX_STEPS, MAX_MIXTURES = 40, 16
+"""Most runs take a tenth as many. A mixture cancels at least four fifths of what is left."""
+
+LEAST_TEMPERATURE, LEAST_EPS, SHARPENING = 0.03, 3e-4, 0.1
+"""The smoothing of the extra stage, and how fast its Hessian loses its blur."""
+
+NOISE = 1e-13
+"""The pushes on one weight are dropped if they come to this share of its column's size. They are on
+their way to zero, and nothing else is there to cancel them."""
 
 SOLVED, MIXED_IN, HOPELESS = 1e-10, 1e-8, 1e-6
 """Sizes of the gradient: where Newton's method stops, that of a reply to mix in, and one that is
@@ -82,10 +89,10 @@ class Balancing(RowObjective):
     """The stage of a `BalancingQuery`. Its queries are numbered on from the run's ``serial``."""
 
     def __init__(self, setting: Setting, origin: RowQuery, serial: int, blur: float) -> None:
-        super().__init__(setting, blur * TUNE["bblur"], TUNE["bsharp"])
+        super().__init__(setting, blur, SHARPENING)
         least = repairs.least_mass(self.tol, self.frame.n_classes)
-        temperature = max(origin.smoothing.temperature, TUNE["PT"])
-        eps = max(origin.smoothing.eps, TUNE["PE"])
+        temperature = max(origin.smoothing.temperature, LEAST_TEMPERATURE)
+        eps = max(origin.smoothing.eps, LEAST_EPS)
         stage = Stage(temperature, eps, 0.0, least / 10, 0.0, ACCURACY)
         self.query = BalancingQuery(
             self.frame, origin.V, origin.loss, 0, 0, stage, origin.price, origin, least
@@ -100,13 +107,14 @@ class Balancing(RowObjective):
         point, inverse = self._solve()
         if not self.space.size(point.gradient) < HOPELESS:
             return None
-        # A constant column has no gradient but its pushes', which are noise.
+        pushed = np.broadcast_to(self.space.live, point.V[:, :-1].shape)
+        terms = self.rows.reduce(_mix_in, point.query, 1.0, pushed)["terms"]
+        pushed = pushed & (terms > NOISE * self.space.scale)[:, :-1]
         other, share, ridge = point, 1.0, 0.0
         for _ in range(MAX_MIXTURES + 1):
-            sums = self.rows.reduce(_mix_in, other.query, share, self.space.live)
+            sums = self.rows.reduce(_mix_in, other.query, share, pushed)
             ridge = (1 - share) * ridge + share * self.ridge.gradient(other.V)
             error, terms = sums["gradient"] + ridge, sums["terms"]
-            if TUNE.get("v"): print("     bal", self.space.size(error), 0, 0, 0, -np.sum(np.abs(error) > CANCELLATION * terms))
             if (np.abs(error) <= CANCELLATION * terms).all() or (self.ridge.alpha and share < 1):
                 break
             if len(error) > 1:  # it adds up to zero but for rounding, which is the largest class's
@@ -121,7 +129,6 @@ class Balancing(RowObjective):
         """Newton's method. Return its last point, and the last inverse of the Hessian."""
         point, space = self.evaluate(self.query.V), self.space
         for _ in range(MAX_STEPS):
-            if TUNE.get("v"): print("     bal", space.size(point.gradient), point.dual, 0, 0, point.sums['faded'])
             damping = DAMPING * space.size(point.gradient) + LEAST_DAMPING
             inverse = exact_inverse(self, point, damping * space.scale**2)
             point, length = line_search(self, point, -inverse(point.gradient))
@@ -134,12 +141,16 @@ class Balancing(RowObjective):
         return point, inverse
 
 
-def _mix_in(chunk: Chunk, query: RowQuery, share: float, live: np.ndarray) -> Sums:
-    """Mix this share of the query's reply into the chunk's. Sum the gradient, and its terms."""
+def _mix_in(chunk: Chunk, query: RowQuery, share: float, pushed: np.ndarray) -> Sums:
+    """Mix this share of the query's reply into the chunk's. Sum the gradient, and its terms.
+
+    Only pushes between weights that are marked as ``pushed`` are kept.
+    """
     rows, design = passes.recall(chunk, query)
     assert chunk.limits is not None
     masses, pushes = rows.P, solver_of(chunk).pushes(chunk.state[query.key].strategy)
-    pushes[..., ~live] = 0.0
+    pushed = np.broadcast_to(pushed, pushes.shape[1:])
+    pushes *= pushed & pushed[rows.labels, None]
     pushes = feasible(chunk.limits, masses[:, :, None], pushes)
     if share < 1 and "mixture" in chunk.state:
         old_masses, old_pushes = chunk.state["mixture"]

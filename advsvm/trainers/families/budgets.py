@@ -25,16 +25,37 @@ from advsvm.trainers.families.second_moment import SecondMoment
 from advsvm.trainers.objective import Setting
 from advsvm.trainers.smoothing import Smoothing
 from advsvm.trainers.stages import Stages
-from advsvm.trainers.tune import TUNE
 
 PROXY_STEPS, PROXY_GAP, LEAST_PROXY_VARIANCE = 20, 0.01, 1e-4
 """Of the run against round noise. Its variance is at least this share of the rows' own size, since
 a weaker adversary would make it slow."""
 
+FIRST_TEMPERATURE, COOLING, MOST_COOLING = 0.4, 0.6, 1e-4
+"""The weight on the masses' distance from their anchor: at first, its ratio from stage to stage,
+and the least that those ratios come to. A steeper fall costs more steps than it saves stages."""
+
+FIRST_EPS, EPS_RATIO, LEAST_EPS = 0.003, 0.55, 1e-9
+"""The same for the moves' distance from their anchor."""
+
+LEAST_ANCHOR, FIRST_FAINT_MASS = 1e-4, 1e-4
+"""See `Stage`. The second falls with the temperature."""
+
+ROW_ACCURACY, PRICE_ACCURACY = 1e-5, 0.1
+"""Of a row's solution and of a pooled price, as shares of the stage's ``eps``."""
+
+FIRST_BLUR, SHARPENING = 1.0, 0.5
+"""See `RowObjective`."""
+
+SETTLED = 0.04
+"""A stage ends when a step promises this share of what the smoothing costs."""
+
+BALANCING_COST = 5
+"""Balancing a reply loses about this many times what the last step promised."""
+
 
 class Budgets(RowObjective):
     def __init__(self, setting: Setting, limits: Limits) -> None:
-        super().__init__(setting, TUNE["blur"], TUNE["down"])
+        super().__init__(setting, FIRST_BLUR, SHARPENING)
         self.setting, self.price = setting, PooledPrice(FIRST_PRICE) if limits.pooled else None
         movable = self.rows.reduce(row_queries.movable)
         self.has_tails = movable["tails"] > 0
@@ -59,30 +80,32 @@ class Budgets(RowObjective):
 
     def smooth(self, smoothing: Smoothing, point: RowPoint | None) -> None:
         super().smooth(smoothing, point)
-        cooling = max(TUNE["Tr"] ** smoothing.level, TUNE["Tmin"])
-        eps = max(TUNE["E0"] * TUNE["Er"] ** smoothing.level, TUNE["Emin"])
-        temperature = 1.0 if self.log else TUNE["T0"] * cooling
-        self.rows_stage = Stage(temperature, eps, TUNE["least"], TUNE["faint"] * cooling, 0.0, TUNE["acc"] * eps)
+        cooling = max(COOLING**smoothing.level, MOST_COOLING)
+        eps = max(FIRST_EPS * EPS_RATIO**smoothing.level, LEAST_EPS)
+        temperature = 1.0 if self.log else FIRST_TEMPERATURE * cooling
+        faint = FIRST_FAINT_MASS * cooling
+        self.rows_stage = Stage(temperature, eps, LEAST_ANCHOR, faint, 0.0, ROW_ACCURACY * eps)
 
     def rise(self, point: RowPoint, promise: float, slack: float, steps: int) -> float:
-        return 1.0 if promise <= TUNE["settled"] * slack else 0.0
+        return 1.0 if promise <= SETTLED * slack else 0.0
 
     def reply(self, V: np.ndarray) -> RowPoint:
         loss, stage = self.plain_loss(), self.rows_stage
 
         def at(price: float) -> tuple[RowPoint, float, np.ndarray]:
             self.serial += 1
-            point = self.answer(RowQuery(self.frame, V, loss, self.stage, self.serial, stage, price))
+            point = self.answer(
+                RowQuery(self.frame, V, loss, self.stage, self.serial, stage, price)
+            )
             return point, point.sums["spent"], point.gradient
 
         if self.price is None:
             return at(0.0)[0]
-        point = self.price.settle(at, TUNE["pacc"] * stage.eps)
+        point = self.price.settle(at, PRICE_ACCURACY * stage.eps)
         return replace(point, detail=self.price.coupling)
 
     def forecast(self, point: RowPoint) -> float:
-        """Balancing the reply costs a few times what the last step promised."""
-        return point.upper - self.slack(point) - TUNE["fore"] * point.promise
+        return point.upper - self.slack(point) - BALANCING_COST * point.promise
 
     def may_prove(self, point: RowPoint, target: float, ceiling: float) -> bool:
         """Balancing takes many steps, so it waits until it would end the run."""

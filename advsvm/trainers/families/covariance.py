@@ -135,7 +135,9 @@ class Covariance(Loss):
         slopes = slopes + self.mu / P
         slopes -= np.vecdot(P, slopes)[:, None]
         moves = (slopes[:, None] @ self._sensitivity(P, roots, C))[:, 0] / P
-        return moves / np.maximum(moves / MAX_RISE, moves / -MAX_FALL).max(axis=1, keepdims=True, initial=1.0)
+        return moves / np.maximum(moves / MAX_RISE, moves / -MAX_FALL).max(
+            axis=1, keepdims=True, initial=1.0
+        )
 
     def _sensitivity(self, P: np.ndarray, roots: np.ndarray, C: np.ndarray) -> np.ndarray:
         """How the maximiser moves with the scores: minus the inverse Hessian on the simplex."""

@@ -42,7 +42,9 @@ def rounded(U: np.ndarray, q: float, eps: float) -> Smoothed:
     return Smoothed(values, values - np.vecdot(z, U), z, h, z * np.sqrt((q - 1) / values)[:, None])
 
 
-def anchored(U: np.ndarray, q: float, anchor: np.ndarray, stiffness: np.ndarray | float, blur: float) -> Smoothed:
+def anchored(
+    U: np.ndarray, q: float, anchor: np.ndarray, stiffness: np.ndarray | float, blur: float
+) -> Smoothed:
     """For ``q`` 1 or ∞: ``max_z z·U - ‖z - anchor‖² / (2 stiffness)`` over the dual ball."""
     target = anchor + stiffness * U
     z, sizes, blur = np.clip(target, -1, 1), np.abs(target), blur + 1e-100

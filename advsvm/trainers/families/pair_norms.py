@@ -86,7 +86,9 @@ class PairNorms:
         """The Hessian times ``W``."""
         weighted, h, u = self.A.T * lam, found.h, found.u
         same_in_each_column = h.shape[1] == 1
-        diagonal = (weighted * h.T) @ self.A @ W if same_in_each_column else weighted @ (h * (self.A @ W))
+        diagonal = (
+            (weighted * h.T) @ self.A @ W if same_in_each_column else weighted @ (h * (self.A @ W))
+        )
         return diagonal - (weighted * self.rates(u, W)) @ u
 
     def add_hessian(self, found: Smoothed, lam: np.ndarray, H: np.ndarray) -> None:

@@ -84,7 +84,9 @@ def rows_hessian(
     done = 0
     while done < len(batch.rows):
         rest = batch._replace(rows=batch.rows[done:])
-        done += _gather(rest, strategy, X, bias, solver.columns, atoms, system, scratch, terms, by_column)
+        done += _gather(
+            rest, strategy, X, bias, solver.columns, atoms, system, scratch, terms, by_column
+        )
         _add_terms(terms, H)
 
     # The slope of class j on a row with label y is w_j - w_y.
@@ -107,7 +109,16 @@ def _add_terms(terms: RankOnes, H: Array) -> None:
 
 @lean_kernel
 def _gather(
-    batch: Batch, strategy: Strategy, X: Array, bias: float, columns: Array, atoms: Atoms, system: System, scratch: Scratch, terms: RankOnes, by_column: Array,
+    batch: Batch,
+    strategy: Strategy,
+    X: Array,
+    bias: float,
+    columns: Array,
+    atoms: Atoms,
+    system: System,
+    scratch: Scratch,
+    terms: RankOnes,
+    by_column: Array,
 ) -> int:
     """Work through rows until ``terms`` is full, and return how many."""
     K, temperature, faint = strategy.masses.shape[1], batch.stage.temperature, batch.stage.faint
@@ -152,7 +163,9 @@ def _blur(row: Row, unknowns: Array, atoms: Atoms) -> None:
             slope -= curvature * move + 2 * columns[HUBER, j] * inner
             excess = abs(slope - np.copysign(columns[ABSOLUTE, j], move if move else slope))
             width = columns[HIGH, j] - columns[LOW, j]
-            reach = row.stage.blur * (width if width < np.inf else np.sqrt(row.stage.eps / (d * soft)))
+            reach = row.stage.blur * (
+                width if width < np.inf else np.sqrt(row.stage.eps / (d * soft))
+            )
             near = reach * reach / (reach * reach + (excess / curvature) ** 2 + 1e-300)
             held = (atoms.give[m, j] == 0) & (atoms.coupling[m] == 0)
             atoms.give[m, j] = near / curvature if held else atoms.give[m, j]
@@ -160,7 +173,13 @@ def _blur(row: Row, unknowns: Array, atoms: Atoms) -> None:
 
 @subroutine
 def _add_blocks(
-    atoms: Atoms, system: System, active: Array, faint: float, weight: float, gives: Array, out: Array
+    atoms: Atoms,
+    system: System,
+    active: Array,
+    faint: float,
+    weight: float,
+    gives: Array,
+    out: Array,
 ) -> None:
     """Add each column's matrix on the pieces to ``out``, and fill in `Scratch.gives`."""
     (_, K, d), inverse = gives.shape, system.blocks
@@ -186,7 +205,15 @@ def _add_blocks(
 
 @subroutine
 def _core_lines(
-    row: Row, atoms: Atoms, system: System, order: int, active: Array, x: Array, bias: float, columns: Array, scratch: Scratch,
+    row: Row,
+    atoms: Atoms,
+    system: System,
+    order: int,
+    active: Array,
+    x: Array,
+    bias: float,
+    columns: Array,
+    scratch: Scratch,
 ) -> None:
     """Fill in `Scratch.lines`, with the blocks eliminated."""
     (K, d), count, gives = row.slopes.shape, len(atoms.masses), scratch.gives
@@ -201,7 +228,9 @@ def _core_lines(
             line = scratch.lines[a, k]
             fill(line, 0.0)
             for j in range(d):
-                part[j] = -system.solved[a, j] * gives[0, k, j] - system.solved[a, d + j] * gives[1, k, j]
+                part[j] = (
+                    -system.solved[a, j] * gives[0, k, j] - system.solved[a, d + j] * gives[1, k, j]
+                )
             for m in range(k, count, K):
                 mass = atoms.masses[m]
                 if spoke == m:  # of its mass
@@ -224,7 +253,13 @@ def _core_lines(
 
 @subroutine
 def _emit(
-    system: System, order: int, active: Array, label: int, weight: float, scratch: Scratch, terms: RankOnes,
+    system: System,
+    order: int,
+    active: Array,
+    label: int,
+    weight: float,
+    scratch: Scratch,
+    terms: RankOnes,
 ) -> None:
     """Write the terms of ``-linesᵀ core⁻¹ lines``.
 

@@ -51,7 +51,6 @@ LEVELLED, MAX_HALVINGS = 0.8, 20
 """A step may end where its slope is this share of the first."""
 
 
-
 @subroutine
 def maximise(row: Row, unknowns: Array, atoms: Atoms, system: System) -> float:
     """Improve the masses in ``atoms``. Return the largest value."""
@@ -119,7 +118,10 @@ def _slope(row: Row, atoms: Atoms, steps: Array) -> float:
     masses, mean, mean_step, slope, moved = atoms.masses, 0.0, 0.0, 0.0, 1e-300
     for k in range(len(masses)):
         if masses[k] > 0:
-            mean, mean_step = mean + masses[k] * _excess(row, atoms, k), mean_step + masses[k] * steps[k]
+            mean, mean_step = (
+                mean + masses[k] * _excess(row, atoms, k),
+                mean_step + masses[k] * steps[k],
+            )
     for k in range(len(masses)):
         if masses[k] > 0:
             slope += masses[k] * (steps[k] - mean_step) * (_excess(row, atoms, k) - mean)
@@ -196,4 +198,6 @@ def _solve_columns(row: Row, atoms: Atoms, beta: Array, prices: Array) -> None:
             variance[j] += masses[k] * (targets[k, j] - beta[j]) ** 2
     for j in range(len(beta)):
         curvature, is_frozen = np.sqrt(weights[j] * variance[j]) / 2, columns[HIGH, j] == 0
-        prices[j] = 0.0 if is_frozen | (curvature <= soft[j]) else (curvature - soft[j]) / weights[j]
+        prices[j] = (
+            0.0 if is_frozen | (curvature <= soft[j]) else (curvature - soft[j]) / weights[j]
+        )

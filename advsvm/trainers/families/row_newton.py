@@ -309,7 +309,11 @@ def _invert_blocks(row: Row, unknowns: Array, atoms: Atoms, system: System, damp
     """The inverse on the free unknowns, and zero on the others."""
     d, blocks, prices = len(row.threshold), system.blocks, atoms.columns
     for j in range(d):
-        curvature = row.stage.eps * max(row.softness[0, j], row.softness[1, j]) + prices[SQUARE, j] + prices[HUBER, j]
+        curvature = (
+            row.stage.eps * max(row.softness[0, j], row.softness[1, j])
+            + prices[SQUARE, j]
+            + prices[HUBER, j]
+        )
         first = blocks[0, j] + damping / curvature
         second = blocks[2, j] + damping / (unknowns[d + j] + row.stage.eps / d)
         mean_is_free, price_is_free = system.free[j], system.free[d + j]

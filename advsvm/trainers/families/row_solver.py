@@ -151,8 +151,14 @@ class RowSolver:
             new.multipliers[:, self.pooled] = price
         by_row = np.zeros((len(Values._fields) - 1, n))
         values = Values._make([*by_row, np.zeros_like(pieces.slopes)])
-        weights, rows = np.ones(n) if weights is None else weights, np.arange(n) if rows is None else rows
-        size, (atoms, system) = max(1, ENTRIES_PER_CALL * n // max(moves.size, 1)), self.workspace(new)
+        weights, rows = (
+            np.ones(n) if weights is None else weights,
+            np.arange(n) if rows is None else rows,
+        )
+        size, (atoms, system) = (
+            max(1, ENTRIES_PER_CALL * n // max(moves.size, 1)),
+            self.workspace(new),
+        )
         for start in range(0, len(rows), size):
             batch = Batch(self.terms, pieces, anchor, stage, weights, rows[start : start + size])
             _solve_batch(batch, self.pooled, new, values, atoms, system)
@@ -165,7 +171,9 @@ class RowSolver:
         rows, stage = np.arange(len(pieces.scores)), stage._replace(faint=0.0)
         for _ in range(MAX_ROUNDS):
             strategy, values = self.solve(pieces, strategy, strategy, stage, price, rows=rows)
-            rows = np.flatnonzero(values.gap_of_masses + values.gap_of_moves + values.leftover > allowed)
+            rows = np.flatnonzero(
+                values.gap_of_masses + values.gap_of_moves + values.leftover > allowed
+            )
             if not len(rows):
                 break
             stage = cooled(stage)

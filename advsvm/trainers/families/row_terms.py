@@ -5,7 +5,10 @@ import numpy as np
 from advsvm.spec.interval import Array
 from advsvm.spec.limits import Budget, Limits
 from advsvm.trainers.families.row_dual import ABSOLUTE, EACH, HUBER, ROOT, SQUARE, SURELY, Terms
-from advsvm.trainers.tune import TUNE
+
+FREE_MEAN_STIFFNESS, OWN_BUDGET_STIFFNESS = 1000, 30
+"""Factors on the proximal term of an entry that may shift across its whole interval at no cost, and
+of one with a variance of its own. Both took the fewest steps on the benchmark's data."""
 
 
 def movable_columns(limits: Limits) -> Array:
@@ -19,7 +22,9 @@ def budget_numbers(limits: Limits) -> list[int]:
     numbers: list[int] = []
     for budget in limits.budgets:
         on_sum = sum(number >= 0 for number in numbers)
-        numbers.append(EACH if budget.form == "each" else SURELY if budget.scope == "surely" else on_sum)
+        numbers.append(
+            EACH if budget.form == "each" else SURELY if budget.scope == "surely" else on_sum
+        )
     return numbers
 
 
@@ -86,15 +91,18 @@ def _sizes(
     d = width.shape[1]
     with np.errstate(divide="ignore"):
         inverse_squares = 1 / width**2
-    on_move, on_push = np.where(unbiased, 1, TUNE["SOFT"]) * inverse_squares / d, np.zeros((1, d))
+    on_move = np.where(unbiased, 1, FREE_MEAN_STIFFNESS) * inverse_squares / d
+    on_push = np.zeros((1, d))
     for scaled, function, budget in zip(weights, functions, budgets):
         squares = scaled**2 if function == ABSOLUTE else scaled
         inverse_squares = np.maximum(inverse_squares, squares * (1 if budget == EACH else d))
         if budget == EACH:
-            squares = squares * (TUNE["EACH"] if function == SQUARE else 1) / d
+            squares = squares * (OWN_BUDGET_STIFFNESS if function == SQUARE else 1) / d
         if function == SQUARE or budget == SURELY:
             on_move = np.maximum(on_move, squares)
         else:
             on_push = np.maximum(on_push, squares)
     on_move = np.where(width == 0, 1.0, np.where(on_move == 0, on_push, on_move))
-    return np.stack(np.broadcast_arrays(on_move, on_push), axis=1), (1 / inverse_squares).sum(axis=1)
+    return np.stack(np.broadcast_arrays(on_move, on_push), axis=1), (1 / inverse_squares).sum(
+        axis=1
+    )
