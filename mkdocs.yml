@@ -29,6 +29,7 @@ nav:
   - Benchmarks:
       - benchmarks/training.md
       - benchmarks/estimators.md
+      - benchmarks/uneven-noise.md
       - benchmarks/models.md
       - benchmarks/classical.md
       - benchmarks/dask.md
