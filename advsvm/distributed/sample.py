@@ -52,7 +52,7 @@ class DaskSample:
         self.reader: _Reader | None = None
 
     def rows(self, family: Family | None = None) -> DaskRows:
-        """The rows as a dedicated solver takes them. Each block finds its own part of the family."""
+        """The rows as a dedicated solver takes them. Each block finds its part of the family."""
         census, K = self.census, len(self.classes)
         encode = partial(_encode, census.labels, self.factors, self.classes, self.reader)
         moves = self.shape[1] if family is not None and family.limits else 0

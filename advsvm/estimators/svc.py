@@ -28,7 +28,7 @@ class RobustSVC(RobustClassifier):
         ``sup E max_k ([k != y] + (w_k - w_y) @ xbar + c_k - c_y)``,
 
     where the supremum runs over the distributions of ``xbar`` that the adversary allows. With
-    ``alpha=0`` there is no other regulariser. The intercepts ``c`` are neither perturbed nor penalised.
+    ``alpha=0`` there is no other regulariser. The intercepts ``c`` are not perturbed or penalised.
 
     Parameters
     ----------

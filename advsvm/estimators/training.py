@@ -33,7 +33,7 @@ _DENSE_ENTRIES = 10**7
 _QUICK_VARIABLES = 30_000  # a few seconds of Clarabel
 _INSTANT_VARIABLES = 3_000  # a fraction of a second, and less than loading a row solver takes
 _FIT_DEPTH = 6  # the calls between whoever called RobustSVC.fit and a warning of `_compiled`
-_LARGEST_ENTRY = 1e150  # the squares of larger ones overflow, in any solver
+_LARGEST_ENTRY = 1e150  # the squares of larger ones overflow, unless the compiler scales them
 _KERNEL_VARIABLES = 300_000  # as many as may be added to a program, for a kernel's lower bound
 _CONSTANT_TIE = 1e-7  # a conic solver's accuracy: a model must win by more to displace W = 0
 _KERNEL_HINT = (
@@ -134,14 +134,16 @@ def solve(
                 'form="auto" to train it as a compiled program.'
             )
         return _instead_of_direct(task, f"No dedicated solver applies: {family.reason}.", progress)
-    instant = family.limits and _may_compile(task) and task.variables <= _INSTANT_VARIABLES
-    if task.form not in ("auto", "direct") or instant:
+    # On the four plain moments, a large compiled program would do no better than their solvers.
+    plain, may_compile = family.kind in PLAIN and not family.units, _may_compile(task)
+    overflows = may_compile and abs(task.sample.X).max() > _LARGEST_ENTRY
+    instant = may_compile and family.limits and task.variables <= _INSTANT_VARIABLES
+    if task.form not in ("auto", "direct") or instant or (overflows and not plain):
         return _instead_of_direct(task, "", progress)
 
     model = _direct(task, family, progress, referee or Referee(task, family), centred)
-    # On the four plain moments, a large compiled program would do no better than their solvers.
-    affordable = task.variables <= _QUICK_VARIABLES or family.kind not in PLAIN or family.units
-    if not model.certificate.ok and affordable and _may_compile(task):
+    affordable = task.variables <= _QUICK_VARIABLES or not plain
+    if not model.certificate.ok and affordable and may_compile and not overflows:
         with suppress(AdvsvmError):
             why = f"The dedicated solver left a gap of {model.certificate.gap:.1e}."
             backup = _instead_of_direct(task, why, None)
@@ -158,7 +160,7 @@ def _log_loss_refusal(task: Task) -> str | None:
 def _may_compile(task: Task) -> bool:
     """Whether the compiled program may stand in for a dedicated solver."""
     free = (task.form, task.loss, task.max_iter) == ("auto", "hinge", None)
-    return free and isinstance(task.sample, Sample) and abs(task.sample.X).max() <= _LARGEST_ENTRY
+    return free and isinstance(task.sample, Sample)
 
 
 def _instead_of_direct(task: Task, why: str, progress: Callback | None) -> Model:
@@ -209,7 +211,9 @@ def _direct(
     intercept = moved_back(fit.W, fit.intercept)
     stored = task.store(fit.W, intercept)
     hint = f"The solver gave up after {fit.n_iter} iterations. Raise tol or sigma, or scale X."
-    if task.max_iter is not None and fit.n_iter >= task.max_iter:
+    if fit.diverges:
+        hint = "The weights grow without limit on columns with no noise. Set alpha > 0."
+    elif task.max_iter is not None and fit.n_iter >= task.max_iter:
         hint = f"The solver stopped at max_iter={task.max_iter}. Raise max_iter or tol."
     elif task.embedding is not None:
         hint = f"{_KERNEL_HINT} {hint}"

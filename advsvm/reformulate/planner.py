@@ -16,6 +16,7 @@ from advsvm.errors import SpecError
 from advsvm.reformulate.families import FamilyRule, spec_for_rules
 from advsvm.reformulate.rule import Program, Reduction, Rule
 from advsvm.reformulate.rules.boxed_wasserstein import BoxedWasserstein
+from advsvm.reformulate.rules.each_row import EachRow
 from advsvm.reformulate.rules.enclosing_ball import EnclosingBall
 from advsvm.reformulate.rules.furthest_point import FurthestPoint
 from advsvm.reformulate.rules.general import General, OnEdge
@@ -56,6 +57,7 @@ RULES: tuple[type[Rule], ...] = (
     PooledSquare,
     BoxedWasserstein,
     ChangeOfUnits,
+    EachRow,
     Simplex,
     EnclosingBall,
     Steepest,

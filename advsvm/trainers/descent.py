@@ -87,7 +87,7 @@ class Descent:
         self._refusals += objective.forecast(point) >= needed
 
     def _check_model(self) -> bool:
-        """Have the best model checked. Tell whether it passes, or there is no hope that one will."""
+        """Have the best model checked. Tell whether it passes, or none is likely to."""
         self.proved = self.proposer.model(self.objective, self.best)
         excess, gap = self.proved - self.upper, self.objective.tol * max(1.0, self.upper)
         if self.proved - self.lower <= gap or not np.isfinite(excess):
@@ -105,5 +105,7 @@ class Descent:
         gap = min(self.upper - self.lower, objective.distance(stages.point, self.upper))
         crawls, self._last_gap = gap > self._last_gap / PROGRESS, gap
         wanted = (crawls or stages.stalls) and not objective.smoothing.barrier
-        if wanted and objective.barrier_pays(self.iteration):
+        if wanted and objective.diverges(stages.point):
+            self._raise_lower()  # a barrier would reward ever larger weights without limit
+        elif wanted and objective.barrier_pays(self.iteration):
             stages.start_barrier(gap, self.best or stages.point)

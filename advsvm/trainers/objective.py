@@ -97,7 +97,7 @@ class Objective(Generic[Detail]):
     sees_common = False
     """Whether adding one vector to every class's weights changes the objective."""
     has_tails = False
-    """Whether the adversary can reach any row's margin, however large, at some cost to the hinge."""
+    """Whether the adversary can reach any row's margin, however large, at a cost to the hinge."""
     max_factored = MAX_FACTORED
     estimates_hold = True
     """Whether a point's ``upper`` can be trusted to compare it with those of other stages."""

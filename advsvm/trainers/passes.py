@@ -169,7 +169,7 @@ def product(chunk: Chunk, query: Query, U: np.ndarray) -> Sums:
 def tied_rows(
     chunk: Chunk, query: Query
 ) -> tuple[Design, np.ndarray | slice, np.ndarray, np.ndarray]:
-    """Only rows on which classes tie have any curvature: their design, places, faces and weights."""
+    """Only rows on which classes tie have curvature: their design, places, faces and weights."""
     rows, design = recall(chunk, query)
     if chunk.state["tied"] is None:
         faces, weights = query.loss.faces(rows)

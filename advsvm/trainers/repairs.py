@@ -146,7 +146,7 @@ def repaired(chunk: Chunk, query: passes.Query, repair: Repair) -> tuple[RowStat
         P += P * change
         gone = (change < EMPTIED - 1) & (P != 0)
         if gone.any():
-            emptied += np.count_nonzero(gone)
+            emptied += int(np.count_nonzero(gone))
             P[gone] = 0.0
             P /= P.sum(axis=1, keepdims=True)
     return replace(rows, P=P), emptied

@@ -22,8 +22,8 @@ class Chunk:
 
     ``X`` is ``(n, d)``, dense or CSR, and ``y`` holds labels in ``0 … K-1``. ``weights`` need not
     sum to one. ``sigma``, if given, replaces the family's, and so do ``limits``. None of them is
-    ever written to. ``state`` may be emptied between any two calls, which costs time and nothing else. Its
-    entries are replaced and never changed in place, so a shallow copy is a snapshot.
+    ever written to. ``state`` may be emptied between any two calls, which costs only time.
+    Its entries are replaced and never changed in place, so a shallow copy is a snapshot.
     ``first`` is the position of the first row, among rows in memory.
     """
 

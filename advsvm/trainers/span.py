@@ -9,6 +9,7 @@ The few heavy columns keep weights of their own: they would make ``XX'`` ill-con
 from functools import partial
 
 import numpy as np
+import scipy.sparse as sp
 
 from advsvm.certify.families.rows import Matrix
 from advsvm.trainers.design import Design, column_squares, shifted
@@ -22,7 +23,7 @@ class SpanDesign(Design):
 
     def __init__(self, heavy: np.ndarray, X: Matrix, bias: float) -> None:
         super().__init__(X[:, heavy], bias)
-        light = X[:, ~heavy].tocsc()
+        light = sp.csc_array(X[:, ~heavy])
         counts = np.diff(light.indptr)
         self.n, self.shared = X.shape[0], light[:, counts > 1]
         self.own = light[:, counts == 1].power(2).sum(axis=1)  # such columns only add to a diagonal

@@ -52,7 +52,7 @@ class Stages:
         self._next_stage(WARM_LEVEL)
 
     def step(self, allowed: float) -> None:
-        """Take one step, and end the stage if that is due. The run aims for a gap of ``allowed``."""
+        """Take one step, and end the stage if that is due. The aim is a gap of ``allowed``."""
         objective, smoothing, old = self.objective, self.objective.smoothing, self.point
         direction = self.steps.direction(old)
         promise = -objective.space.dot(old.gradient, direction)

@@ -232,6 +232,11 @@ def family_sigma(factor):
     return result(target, lambda bound: replace(bound, sigma=bound.sigma * factor))
 
 
+def row_weights(factor):
+    target = "trainers.families.row_solver.terms_of"
+    return result(target, lambda terms: terms._replace(weights=terms.weights * factor))
+
+
 def pooled_budget(factor):
     target = RULE + "boxed_wasserstein._best_price"
     return Fault(target, lambda true, rows, budget: true(rows, budget * factor))
@@ -260,6 +265,10 @@ IN_RULES = {
     "ChangeOfUnits": {
         "a smaller budget": (family_sigma(0.8), FROZEN),
         "a larger budget": (family_sigma(1.25), FROZEN),
+    },
+    "EachRow": {
+        "a smaller budget": (row_weights(1.25), BOX.under("direct")),
+        "a larger budget": (row_weights(0.8), BOX.under("direct")),
     },
     "Simplex": {
         "a smaller budget": (budget("simplex", 0.8), VARIANCE),

@@ -106,7 +106,7 @@ def test_score_and_a_pickle_that_holds_no_rows():
     "options, message",
     [
         ({"adversary": adv.MeanNorm("neighbors")}, "neighbors"),
-        ({"adversary": adv.MeanSquare(0.1) & adv.Box(-9, 9)}, "consensus"),
+        ({"adversary": adv.MeanNorm(0.1, 3) & adv.Box(-9, 9)}, "consensus"),
         ({"kernel": "rbf"}, "kernel"),
         ({"form": "cone"}, "form"),
     ],

@@ -157,7 +157,7 @@ def test_a_matrix_in_single_precision_certifies():
 
 def test_a_compiled_program_with_a_kernel_of_low_rank(iris, monkeypatch):
     X, y = (part[::5] for part in iris)
-    clf = adv.RobustSVC(adv.Ball(0.5), **QUADRATIC)
+    clf = adv.RobustSVC(adv.Ball(0.5), form="cone", **QUADRATIC)
     proved = clf.fit(X[:, :2], y).certificate_
     assert proved.ok
     monkeypatch.setattr(training, "_KERNEL_VARIABLES", 0)

@@ -86,7 +86,7 @@ def test_an_expectation_outside_a_spec():
         ({"adversary": Adversary(lambda z, x, row_data: [z <= row_data])}, "row_data"),
         ({"solver": "FASTEST"}, "Unknown solver"),
         ({"form": "smallest"}, "Unknown form"),
-        ({"form": "direct", "adversary": adv.Ball(1)}, "direct"),
+        ({"form": "direct", "adversary": adv.Ball(1) & adv.MeanSquare(1)}, "direct"),
         ({"form": "reduced", "adversary": adv.Box(0, 9)}, "does not apply"),
         ({"form": "lmi", "adversary": Adversary(lambda z, x: [E(cp.exp(z)) <= 99])}, "cone"),
         ({"tol": 0}, "positive"),

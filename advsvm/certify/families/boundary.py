@@ -41,8 +41,11 @@ STRAY = 2.0**-7
 def same_boundary(
     constraints: tuple[Constraint, ...], family: Family, x: Array, row_data: Array | None
 ) -> bool:
-    """``family`` is that of the rows ``x``. Arrays have the axes (row, distribution, atom, entry)."""
+    """``family`` is that of the rows ``x``. The axes are row, distribution, atom and entry."""
     n, d = x.shape
+    # Two atoms have a covariance of rank one, on which a bound on the matrix is one on a trace.
+    if d > 1 and any(map(_bounds_a_matrix, constraints)) != (family.matrix is not None):
+        return False
     limits = family.limits or _box_of(family, d)
     masses = np.column_stack([FIRST_MASSES, 1 - FIRST_MASSES])
     second = np.where(limits.unbiased, -(masses[:, :1] / masses[:, 1:]), SECOND_MOVE)
@@ -59,13 +62,19 @@ def same_boundary(
 
     # The stray distributions start halfway, so that nothing else is at stake.
     stuck = (limits.low == limits.high) | ~reach.any(axis=(1, 2))
-    size = np.abs(reach).max(axis=(1, 2, 3), keepdims=True)
+    typical = np.abs(reach[:, :1, 1:])
+    size = np.where(typical > 0, typical, typical.max(axis=3, keepdims=True))
     size = STRAY * np.where(size > 0, size, np.maximum(np.abs(x).max(), 1.0))
-    for marked, pattern in ((stuck, shape), (limits.unbiased & ~stuck, 1.0)):
+    shifted = limits.unbiased & ~stuck
+    for marked, pattern in ((stuck, shape), (shifted, 1.0), (shifted, -1.0)):
         stray = _one_entry_each(np.broadcast_to(marked, (n, d)))[:, :, None] * pattern * size
         if stray.any():
             outside &= written.breaks(reach / 2 + stray)[1] | ~stray.any(axis=(2, 3))
     return bool(outside.all() and np.isfinite(reach).all())
+
+
+def _bounds_a_matrix(c: Constraint) -> bool:
+    return c.slack.size > 1 and any(node.outer_factor for node in c.slack.walk())
 
 
 def _box_of(family: Family, d: int) -> Limits:
@@ -176,7 +185,7 @@ class _Written:
 
     def _as_bound(self, c: Constraint, slack: Interval) -> tuple[Constraint, Interval]:
         """With the sign that makes the slack positive when nothing moves."""
-        is_matrix = c.slack.size > 1 and any(node.outer_factor for node in c.slack.walk())
+        is_matrix = _bounds_a_matrix(c)
         step = c.slack.shape[0] + 1 if is_matrix else 1  # along the diagonal
         rest = self.at_rest.flat(c.slack).mid[..., ::step].sum(axis=2, keepdims=True)
         if not rest.any():

@@ -66,7 +66,7 @@ is their squared distances ``(K, K)`` for ``square``, and their positions ``(K, 
 class RowDuals(NamedTuple):
     """Under `Limits`: the Lagrangian ``loss - beta·δ + Σ prices (bound - cost)`` of each row.
 
-    ``prices`` has an array for each budget, with a line for each row. Each piece's Lagrangian should
+    ``prices`` has an array for each budget, with a line for each row. A piece's Lagrangian should
     be largest at its ``moves`` ``(n, K, d)``, where a norm or a ball has the slopes ``radial``.
     """
 

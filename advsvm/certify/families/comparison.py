@@ -62,7 +62,7 @@ def disagreement(
             if {probes.role(constraint) for constraint in constraints} == needed:
                 return None
             if not np.isfinite(probes.moments).all():
-                return "The constraints overflow at these rows, so nothing is proved. Scale the features."
+                return "The constraints overflow here, so nothing is proved. Scale the features."
         if same_boundary(constraints, family, x, data):
             return None
     return (

@@ -105,7 +105,7 @@ class PairMoves(Moves):
     That adds ``Aᵀ (links z)`` to the slope, for ``A`` as above, where a pair's link is the weighted
     ``sigma`` of that mass. The ``directions`` are a guess at ``z``. Differences of potentials, from
     a system in the links' Laplacian, cancel what they leave. A ball needs ``‖z‖_p <= 1``, and
-    playing less often is no help. A pooled square spends the mean of ``links ‖z‖²`` times its budget.
+    playing less is no help. A pooled square spends the mean of ``links ‖z‖²`` times its budget.
     """
 
     p: float

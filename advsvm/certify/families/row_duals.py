@@ -1,8 +1,8 @@
 """The upper bound on each row's worst case under `Limits`, from any multipliers.
 
-By weak duality, a row loses at most ``Σ price bound + max_k (s_k + gain_k)``, where ``gain_k`` is the
-largest value on the support of ``(a_k - β)·δ - Σ price cost(δ)``. That function is concave, so it
-lies below its tangent at any point. At a good point the tangent has next to no slope, other than
+By weak duality, a row loses at most ``Σ price bound + max_k (s_k + gain_k)``, where ``gain_k`` is
+the largest value on the support of ``(a_k - β)·δ - Σ price cost(δ)``. That function is concave, so
+it lies below its tangent at any point. At a good point the tangent has next to no slope, other than
 into the ends of the intervals. What it has is charged up to those ends or, if they are far, for the
 mean distance that the budgets allow.
 """
@@ -97,7 +97,7 @@ def _total_weights(limits: Limits, prices: list[Array]) -> Weights:
 
 
 def _tangent(limits: Limits, weights: Weights, moves: Array, slopes: Array) -> tuple[Array, Array]:
-    """The priced cost of each entry, and a subgradient. At a kink it is the nearest to ``slopes``."""
+    """The priced cost of each entry, and a subgradient. At a kink, the nearest to ``slopes``."""
     square, absolute, huber = weights
     marginal = 2 * square * moves
     costs = marginal * moves / 2

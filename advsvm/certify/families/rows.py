@@ -132,7 +132,9 @@ class Survey:
     def of(cls, rows: Rows, family: Family, may_centre: bool) -> "Survey":
         K = rows.n_classes
         sigma = float(family.sigma) if family.row_sigma is None else None
-        most = family.limits and max(BLOCK_ENTRIES // (K * len(family.limits.unbiased)), 1)
+        most = None
+        if family.limits is not None:
+            most = max(BLOCK_ENTRIES // (K * len(family.limits.unbiased)), 1)
         sums = rows.reduce(Layout(K, sigma, block_rows=most).fold, _survey)
         total = float(sums["classes"].sum())
         mean = sums["sum"] / total

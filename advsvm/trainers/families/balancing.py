@@ -9,8 +9,9 @@ Two steps do it here.
    feasible, so a little is mixed in of a reply whose gradient is far larger, and opposite.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 
@@ -123,7 +124,8 @@ class Balancing(RowObjective):
             if not share > 0:
                 break
             other = self.evaluate(point.V - inverse(point.gradient + error * (1 - share) / share))
-        return Reply(_mixed_masses, pushes=_mixed_pushes)
+        # The checker hands back the trainer's own chunks, which have a state.
+        return Reply(cast(Callable, _mixed_masses), pushes=cast(Callable, _mixed_pushes))
 
     def _solve(self) -> tuple[RowPoint, Operator]:
         """Newton's method. Return its last point, and the last inverse of the Hessian."""

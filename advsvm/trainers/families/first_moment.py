@@ -22,7 +22,7 @@ FIRST_SIZE = 0.1
 """A guess at the penalty, before there is a model."""
 
 STIFFNESS = 0.3
-"""How hard a stage ties ``lam`` to its anchor, relative to the size of the penalty. It was tuned."""
+"""How hard a stage ties ``lam`` to its anchor, relative to the penalty. It was tuned."""
 
 
 @dataclass

@@ -23,7 +23,7 @@ BLUR = 0.1
 
 
 def differences(K: int) -> np.ndarray:
-    """``A`` for each pair of classes ``j < k``: ``w_j - w_k``. Two classes have one row, ``w_1``."""
+    """``A`` for each pair of classes ``j < k``: ``w_j - w_k``. Two classes have just ``w_1``."""
     if K == 2:
         return -np.ones((1, 1))
     first, second = class_pairs(K)

@@ -198,7 +198,7 @@ def dual_value(unknowns: Array, temperature: float, atoms: Atoms) -> float:
 
 @subroutine
 def _total_prices(row: Row, unknowns: Array, prices: Array) -> tuple[float, bool]:
-    """Fill in the prices of `Atoms.columns`. Return the price of a norm, and whether there is a ball."""
+    """Fill in the prices of `Atoms.columns`. Return a norm's price, and if there is a ball."""
     d, norm_price, has_ball = prices.shape[1], 0.0, False
     for function in range(ROOT + 1):
         fill(prices[function], 0.0)

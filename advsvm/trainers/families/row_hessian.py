@@ -42,7 +42,7 @@ ENTRIES_AT_ONCE = 2**20
 
 class RankOnes(NamedTuple):
     """Terms ``left rightᵀ``. The part of term ``t`` on class ``k`` is line ``places[t, k]`` of
-    either table, or zero if that is negative. ``counts`` says how many terms and lines there are."""
+    either table, or zero if that is negative. ``counts`` are those of the terms and the lines."""
 
     left: Array
     right: Array

@@ -205,7 +205,7 @@ def linearise(
 ) -> int:
     """Fill in the system, and return the order of its core.
 
-    The level comes first there, then the sums, then the spokes. Masses below ``faint`` are left out.
+    The level comes first there, then the sums, then the spokes. Masses below ``faint`` drop out.
     """
     (pieces, d), count = row.slopes.shape, len(atoms.masses)
     sums = len(unknowns) - 2 * d

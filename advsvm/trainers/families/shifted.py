@@ -2,8 +2,8 @@
 
 For a row with label ``y``, the piece of class ``k`` has the slope ``a = w_k - w_y``. A ball of
 radius ``r`` raises it by ``r ‖a‖_q``. A type-2 Wasserstein ball raises it by ``r² ‖a‖² / (4 λ)``,
-and adds the price ``λ``. So all rows share one *shift* for each pair of classes, and the rest is the
-plain loss. The shift's multiplier is the mass that flows between the two classes.
+and adds the price ``λ``. So all rows share one *shift* for each pair of classes, and the rest is
+the plain loss. The shift's multiplier is the mass that flows between the two classes.
 """
 
 from dataclasses import dataclass, replace
@@ -37,7 +37,7 @@ PRICE_ACCURACY = 1e-3
 
 @dataclass
 class ShiftedLoss(Loss):
-    """The ``plain`` loss, with each row's pieces raised by its ``sigma`` times ``shifts[label]``."""
+    """The ``plain`` loss, with a row's pieces raised by its ``sigma`` times ``shifts[label]``."""
 
     plain: Loss
     shifts: np.ndarray
