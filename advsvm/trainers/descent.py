@@ -23,6 +23,9 @@ MAX_SURPRISES = 3
 PATIENCE, PROGRESS = 40, 30
 """The anchored stages get so many iterations for each such fall of the gap."""
 
+ROUNDING = 1e-13
+"""Of a row's worst case, relative to the largest term of its scores."""
+
 TIE = 1e-13
 """A model must be better by this much to be the best, lest rounding displace ``W = 0``."""
 
@@ -73,8 +76,15 @@ class Descent:
     def _keep_if_best(self) -> None:
         point = self.stages.point
         rival = self.upper if self.objective.estimates_hold else self._constant
-        if point.upper < rival - TIE:
+        if point.upper < rival - TIE and not self._has_run_away(point):
             self.best, self.upper = point, point.upper
+
+    def _has_run_away(self, point: Point) -> bool:
+        """Whether weights that no noise holds back are so large that rounding spoils the scores."""
+        if self.objective.frozen is None or self.best is None:
+            return False
+        score = np.abs(point.V * self.objective.space.scale).max()
+        return bool(score * ROUNDING > self.objective.tol)
 
     def _raise_lower(self) -> None:
         objective, point, needed = self.objective, self.stages.point, self.upper - self.allowed

@@ -78,6 +78,7 @@ def assert_agree(model, other):
     assert max(a.lower, b.lower) <= min(a.upper, b.upper)
 
 
+@pytest.mark.filterwarnings("ignore:.*Set alpha:UserWarning")
 @pytest.mark.parametrize("K, alpha", [(2, 0.0), (3, 0.0), (3, 0.01)])
 @pytest.mark.parametrize("name", ADVERSARIES)
 def test_a_dedicated_solver_finds_the_compiled_optimum(name, K, alpha):

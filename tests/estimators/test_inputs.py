@@ -161,7 +161,10 @@ def test_bad_data(Estimator, arguments, message):
         ({"adversary": 0.1}, "must be an Adversary"),
         ({"adversary": adv.MeanSquare("auto")}, "only MeanNorm"),
         ({"adversary": adv.Wasserstein("auto")}, "only MeanNorm"),
-        ({"adversary": adv.Covariance(np.eye(4)) & adv.Box(0, 9), "form": "direct"}, "dedicated solver"),
+        (
+            {"adversary": adv.Covariance(np.eye(2)) & adv.Box(0, 9), "form": "direct"},
+            "dedicated solver",
+        ),
         ({"solver": "fastest"}, "Unknown solver"),
         ({"form": "dual"}, "form must be one of"),
         ({"tol": 0}, "tol must be"),

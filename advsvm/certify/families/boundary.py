@@ -34,6 +34,9 @@ HALVINGS, WIDEST = 64, 2.0**40
 OPERATIONS = 4
 """The roundings that go into a move."""
 
+LOST_IN_ROUNDING = 2.0**-44
+"""A move below this share of its entry, as to an edge that is a rounding away, shows nothing."""
+
 STRAY = 2.0**-7
 """Of a typical move: how far a mean is shifted, or a frozen entry moved."""
 
@@ -56,9 +59,11 @@ def same_boundary(
     moved = rays.any(axis=(2, 3))
     reach = rays * np.where(moved, stretch, 0.0)[..., None, None]
     written = _Written(constraints, x, row_data, masses, start)
-    if written.breaks(reach * (1 - AGREEMENT))[0].any():
+    if written.breaks(reach * (1 - AGREEMENT)).any():
         return False
-    outside = written.breaks(reach * (1 + AGREEMENT))[1] | ~reach.any(axis=(2, 3))
+    lost = (reach != 0) & (np.abs(reach) < LOST_IN_ROUNDING * np.abs(x[:, None, None]))
+    outside = written.may_break(reach * (1 + AGREEMENT), reach / 2)
+    outside |= lost.any(axis=(2, 3)) | ~reach.any(axis=(2, 3))
 
     # The stray distributions start halfway, so that nothing else is at stake.
     stuck = (limits.low == limits.high) | ~reach.any(axis=(1, 2))
@@ -69,7 +74,7 @@ def same_boundary(
     for marked, pattern in ((stuck, shape), (shifted, 1.0), (shifted, -1.0)):
         stray = _one_entry_each(np.broadcast_to(marked, (n, d)))[:, :, None] * pattern * size
         if stray.any():
-            outside &= written.breaks(reach / 2 + stray)[1] | ~stray.any(axis=(2, 3))
+            outside &= written.breaks(reach / 2 + stray) | ~stray.any(axis=(2, 3))
     return bool(outside.all() and np.isfinite(reach).all())
 
 
@@ -169,19 +174,28 @@ class _Written:
         self.masses, self.start = masses, start
         self.at_rest = self._evaluator(np.zeros((len(x), *masses.shape, x.shape[1])))
 
-    def breaks(self, moves: Array) -> tuple[Array, Array]:
-        """Which distributions surely break some constraint, and which do to rounding."""
-        at = self._evaluator(moves)
-        surely, possibly = np.zeros((2, moves.shape[0] * moves.shape[1]), bool)
+    def breaks(self, moves: Array) -> Array:
+        """Which distributions surely break some constraint."""
+        return self._violations(moves)[0].any(axis=2)
+
+    def may_break(self, moves: Array, inside: Array) -> Array:
+        """Which break one to rounding, other than those that are as tight on moves ``inside``."""
+        surely, possibly = self._violations(moves)
+        return (surely | (possibly & ~self._violations(inside)[1])).any(axis=2)
+
+    def _violations(self, moves: Array) -> tuple[Array, Array]:
+        """For each row, distribution and inequality: if it surely fails, and if it may."""
+        at, shape = self._evaluator(moves), (*moves.shape[:2], -1)
+        surely, possibly = [], []
         for c in self.constraints:
             slack = at.flat(c.slack)
             if c.relation == "==" and c.curved:
                 c, slack = self._as_bound(c, slack)
             found = violation(c, slack)
-            surely |= found.surely.any(axis=(1, 2))
-            # Rounding alone makes an equation that holds look as if it might not.
-            possibly |= (found.surely if c.relation == "==" else found.possibly).any(axis=(1, 2))
-        return surely.reshape(moves.shape[:2]), possibly.reshape(moves.shape[:2])
+            whole = (moves.shape[0] * moves.shape[1], *found.surely.shape[1:])
+            surely.append(np.broadcast_to(found.surely != 0, whole).reshape(shape))
+            possibly.append(np.broadcast_to(found.possibly != 0, whole).reshape(shape))
+        return np.concatenate(surely, axis=2), np.concatenate(possibly, axis=2)
 
     def _as_bound(self, c: Constraint, slack: Interval) -> tuple[Constraint, Interval]:
         """With the sign that makes the slack positive when nothing moves."""

@@ -52,6 +52,11 @@ def under_variance(distances: Interval, maximiser: Maximiser, s: Array, sigma: A
     variance = (p * (low @ p)).sum(axis=0) / 2
     squares = reach * (1 + rounding) - variance * (1 - rounding)
     bound = _best_piece(s, squares * (sigma / (2 * r))) + r / 2
+    # Far from the margin the masses are lost in rounding. There, take the r that levels the pieces.
+    behind = s.max(axis=0) - s
+    levelling = np.divide(sigma * squares, 2 * behind, out=np.zeros(s.shape), where=behind > 0)
+    r = np.maximum(r, levelling.max(axis=0))
+    bound = np.fmin(bound, _best_piece(s, squares * (sigma / (2 * r))) + r / 2)
     crude = s.max(axis=0) + np.sqrt(sigma * high.max())  # from Cauchy and Schwarz's inequality
     return np.fmin(bound, crude) * (1 + 4 * EPS)
 

@@ -105,7 +105,9 @@ class Budgets(RowObjective):
         return replace(point, detail=self.price.coupling)
 
     def forecast(self, point: RowPoint) -> float:
-        return point.upper - self.slack(point) - BALANCING_COST * point.promise
+        """Balancing keeps a pooled price, so then it misses the budget by about the gradient."""
+        unsettled = point.promise + (self.space.size(point.gradient) if self.price else 0.0)
+        return point.upper - self.slack(point) - BALANCING_COST * unsettled
 
     def may_prove(self, point: RowPoint, target: float, ceiling: float) -> bool:
         """Balancing takes many steps, so it waits until it would end the run."""

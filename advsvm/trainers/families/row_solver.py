@@ -151,14 +151,10 @@ class RowSolver:
             new.multipliers[:, self.pooled] = price
         by_row = np.zeros((len(Values._fields) - 1, n))
         values = Values._make([*by_row, np.zeros_like(pieces.slopes)])
-        weights, rows = (
-            np.ones(n) if weights is None else weights,
-            np.arange(n) if rows is None else rows,
-        )
-        size, (atoms, system) = (
-            max(1, ENTRIES_PER_CALL * n // max(moves.size, 1)),
-            self.workspace(new),
-        )
+        weights = np.ones(n) if weights is None else weights
+        rows = np.arange(n) if rows is None else rows
+        size = max(1, ENTRIES_PER_CALL * n // max(moves.size, 1))
+        atoms, system = self.workspace(new)
         for start in range(0, len(rows), size):
             batch = Batch(self.terms, pieces, anchor, stage, weights, rows[start : start + size])
             _solve_batch(batch, self.pooled, new, values, atoms, system)
@@ -306,7 +302,8 @@ def _appraise(row: Row, atoms: Atoms, i: int, weight: float, pushes: Array, valu
     """The gap has two parts: mass on pieces that are not the highest, and the slope of the
     proximal term, times how far the move might still go."""
     (L, d), columns = row.slopes.shape, atoms.columns
-    earned, mean, gap, leftover, top = 0.0, 0.0, 0.0, 0.0, -np.inf
+    earned, mean, gap, typical = 0.0, 0.0, 0.0, 0.0
+    top, unanchored = -np.inf, -np.inf
     for m in range(len(atoms.moves)):
         mass, k = atoms.masses[m], m % L
         if m < L:
@@ -324,8 +321,10 @@ def _appraise(row: Row, atoms: Atoms, i: int, weight: float, pushes: Array, valu
             along_typical += drift * np.sqrt(soft * row.stage.eps / d)
         earned += mass * (row.scores[k] + gain)
         gap += mass * (along_move + along_typical)
-        leftover = max(leftover, along_typical * np.sqrt(d)) if m < L else leftover
-    values.earned[i], values.leftover[i] = earned, leftover
+        if m < L:
+            typical = max(typical, along_typical * np.sqrt(d))
+            unanchored = max(unanchored, atoms.levels[m] + along_move)
+    values.earned[i], values.leftover[i] = earned, typical + max(unanchored - top, 0.0)
     values.gap_of_masses[i], values.gap_of_moves[i] = top - mean, gap
 
 
