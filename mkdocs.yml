@@ -28,6 +28,7 @@ nav:
       - games.md
   - Benchmarks:
       - benchmarks/training.md
+      - benchmarks/custom.md
       - benchmarks/estimators.md
       - benchmarks/uneven-noise.md
       - benchmarks/models.md

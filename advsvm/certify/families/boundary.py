@@ -176,12 +176,12 @@ class _Written:
 
     def breaks(self, moves: Array) -> Array:
         """Which distributions surely break some constraint."""
-        return self._violations(moves)[0].any(axis=2)
+        return np.any(self._violations(moves)[0], axis=2)
 
     def may_break(self, moves: Array, inside: Array) -> Array:
         """Which break one to rounding, other than those that are as tight on moves ``inside``."""
         surely, possibly = self._violations(moves)
-        return (surely | (possibly & ~self._violations(inside)[1])).any(axis=2)
+        return np.any(surely | (possibly & ~self._violations(inside)[1]), axis=2)
 
     def _violations(self, moves: Array) -> tuple[Array, Array]:
         """For each row, distribution and inequality: if it surely fails, and if it may."""
