@@ -28,6 +28,9 @@ REPEAT_BELOW, REPEATS = 2.0, 3
 WARM_UP_ROWS = 100
 BOXED_SIGMA = 0.01
 
+IMAGE_COLUMNS = (64, 784)
+"""Images stay separable in balls of radius 0.1. On adult, balls of 0.2 leave no useful model."""
+
 
 def adversaries(X):
     """By name: an adversary, its ``row_data``, and the multiple that is aimed at, if any."""
@@ -35,6 +38,7 @@ def adversaries(X):
     scale = rng.uniform(0.5, 2, d)
     frozen = scale * (np.arange(d) % 8 > 0)
     M = np.eye(d) + rng.normal(size=(d, d)) / (3 * d**0.5)
+    radius = 0.2 if X.shape[1] in IMAGE_COLUMNS else 0.1
     entries, unit = rng.uniform(0, 2, X.shape), Box(0, 1)
 
     def mapped_square(z, x):
@@ -55,7 +59,7 @@ def adversaries(X):
         "MeanSquare, scaled": (MeanSquare(0.002, scale=scale), None, 2),
         "MeanSquare, frozen": (MeanSquare(0.002, scale=frozen), None, 2),
         "MeanSquare, mapped": (Adversary(mapped_square), None, 2),
-        "Ball, p=2": (Ball(0.2), None, 3),
+        "Ball, p=2": (Ball(radius), None, 3),
         "Wasserstein of order 2": (Wasserstein(0.05, order=2), None, 3),
         "intervals": (Adversary(intervals), 0.04 * entries, 10),
         "Ball, p=inf": (Ball(0.04, np.inf), None, 10),

@@ -59,6 +59,8 @@ def _with_budgets(limits: Limits, slack: Slack, first: int) -> Limits:
     bound = sign * slack.affine.offset
     if not (bound >= 0).all():
         raise Unreadable("has a negative bound")
+    if c.pooled and len(bound) > 1:
+        raise Unreadable("is a pooled budget with a constant of its own on each row")
 
     terms: dict[str, list[LinearMap]] = {"square": [], "absolute": [], "huber": []}
     for charge in slack.charges:
@@ -108,6 +110,8 @@ def _column_weights(charge: Charge, sign: float) -> LinearMap:
 
 def _with_thresholds(limits: Limits, charge: Charge) -> Limits:
     slope = charge.argument.slope
+    if not 0 < charge.parameter < np.inf:
+        raise Unreadable("has a Huber threshold that is zero or infinite")
     own = np.where(slope.values == 0, 0.0, charge.parameter / np.abs(slope.values))
     new = _spread(replace(slope, values=own), len(limits.unbiased))
     clash = (limits.threshold > 0) & (new > 0) & (limits.threshold != new)

@@ -99,6 +99,9 @@ class Descent:
     def _check_model(self) -> bool:
         """Have the best model checked. Tell whether it passes, or none is likely to."""
         self.proved = self.proposer.model(self.objective, self.best)
+        if not self.objective.estimates_hold and self._constant < self.proved < np.inf:
+            self.best, self.upper = None, self._constant
+            self.proved = self.proposer.model(self.objective, None)
         excess, gap = self.proved - self.upper, self.objective.tol * max(1.0, self.upper)
         if self.proved - self.lower <= gap or not np.isfinite(excess):
             return True

@@ -152,6 +152,38 @@ def test_a_slow_conic_fit_says_so_first_and_names_the_constraint(monkeypatch):
     assert caught[0].filename == __file__
 
 
+def test_a_pooled_budget_is_shared_even_if_each_row_brings_its_own_part(monkeypatch):
+    monkeypatch.setattr(training, "_INSTANT_VARIABLES", 0)
+    X, y, _ = instance("pooled", 2)
+    parts = np.where(y, 0.004, 0.0)
+    shared = Adversary(
+        lambda z, x, row_data: [E(cp.sum_squares(z - x) - row_data, pooled=True) <= 0]
+    )
+    same = Wasserstein(parts.mean() ** 0.5, order=2)
+    assert_agree(adv.RobustSVC(shared).fit(X, y, row_data=parts), adv.RobustSVC(same).fit(X, y))
+
+
+def test_a_huber_cost_that_is_always_zero_freezes_nothing(monkeypatch):
+    monkeypatch.setattr(training, "_INSTANT_VARIABLES", 0)
+    X, y, _ = instance("idle", 2)
+    idle = Adversary(lambda z, x: [E(cp.sum(cp.huber(z - x, 0))) <= 0, cp.abs(z - x) <= 0.03])
+    cube = adv.RobustSVC(Ball(0.03, np.inf)).fit(X + 100, y).certificate_
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", adv.UncertifiedWarning)
+        bounds = adv.RobustSVC(idle).fit(X + 100, y).certificate_
+    assert bounds.lower <= cube.upper and cube.lower <= bounds.upper
+
+
+@pytest.mark.parametrize("Estimator", [adv.RobustSVC, adv.RobustLogisticRegression])
+def test_intervals_that_swamp_the_classes_leave_no_weights(Estimator):
+    X, y, _ = instance("swamped", 2)
+    model = Estimator(Ball(0.5, np.inf) & Box(-9, 9))
+    model.set_params(**{"form": "direct"} if Estimator is adv.RobustSVC else {})
+    with pytest.warns(UserWarning, match="W = 0 is optimal"):
+        model.fit(X, y)
+    assert model.certificate_.ok and not model.coef_.any()
+
+
 def spoiled(owner, name, change):
     def plant(monkeypatch):
         true = getattr(owner, name)

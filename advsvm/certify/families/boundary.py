@@ -40,6 +40,9 @@ LOST_IN_ROUNDING = 2.0**-44
 STRAY = 2.0**-7
 """Of a typical move: how far a mean is shifted, or a frozen entry moved."""
 
+LEAST_STRAY = 2.0**-36
+"""The same where nothing moves, of the largest entry. A longer move might break another limit."""
+
 
 def same_boundary(
     constraints: tuple[Constraint, ...], family: Family, x: Array, row_data: Array | None
@@ -50,6 +53,8 @@ def same_boundary(
     if d > 1 and any(map(_bounds_a_matrix, constraints)) != (family.matrix is not None):
         return False
     limits = family.limits or _box_of(family, d)
+    if any(budget.scope == "pooled" and len(budget.bound) > 1 for budget in limits.budgets):
+        return False  # rows are tested one at a time, which cannot show how they would share
     masses = np.column_stack([FIRST_MASSES, 1 - FIRST_MASSES])
     second = np.where(limits.unbiased, -(masses[:, :1] / masses[:, 1:]), SECOND_MOVE)
     shape = np.stack([np.ones_like(second), second], axis=1)
@@ -69,7 +74,7 @@ def same_boundary(
     stuck = (limits.low == limits.high) | ~reach.any(axis=(1, 2))
     typical = np.abs(reach[:, :1, 1:])
     size = np.where(typical > 0, typical, typical.max(axis=3, keepdims=True))
-    size = STRAY * np.where(size > 0, size, np.maximum(np.abs(x).max(), 1.0))
+    size = np.where(size > 0, STRAY * size, LEAST_STRAY * np.maximum(np.abs(x).max(), 1.0))
     shifted = limits.unbiased & ~stuck
     for marked, pattern in ((stuck, shape), (shifted, 1.0), (shifted, -1.0)):
         stray = _one_entry_each(np.broadcast_to(marked, (n, d)))[:, :, None] * pattern * size
