@@ -29,7 +29,7 @@ WARM_UP_ROWS = 100
 BOXED_SIGMA = 0.01
 
 IMAGE_COLUMNS = (64, 784)
-"""Images stay separable in balls of radius 0.1. On adult, balls of 0.2 leave no useful model."""
+"""Images get larger supports, or they would stay separable. Those would leave adult no model."""
 
 
 def adversaries(X):
@@ -38,7 +38,7 @@ def adversaries(X):
     scale = rng.uniform(0.5, 2, d)
     frozen = scale * (np.arange(d) % 8 > 0)
     M = np.eye(d) + rng.normal(size=(d, d)) / (3 * d**0.5)
-    radius = 0.2 if X.shape[1] in IMAGE_COLUMNS else 0.1
+    radius, width = (0.2, 0.04) if d in IMAGE_COLUMNS else (0.1, 0.015)
     entries, unit = rng.uniform(0, 2, X.shape), Box(0, 1)
 
     def mapped_square(z, x):
@@ -61,9 +61,9 @@ def adversaries(X):
         "MeanSquare, mapped": (Adversary(mapped_square), None, 2),
         "Ball, p=2": (Ball(radius), None, 3),
         "Wasserstein of order 2": (Wasserstein(0.05, order=2), None, 3),
-        "intervals": (Adversary(intervals), 0.04 * entries, 10),
-        "Ball, p=inf": (Ball(0.04, np.inf), None, 10),
-        "Ball, p=inf & Box": (Ball(0.04, np.inf) & unit, None, 10),
+        "intervals": (Adversary(intervals), width * entries, 10),
+        "Ball, p=inf": (Ball(width, np.inf), None, 10),
+        "Ball, p=inf & Box": (Ball(width, np.inf) & unit, None, 10),
         "error bars": (Adversary(error_bars), 0.01 * entries, 30),
         "MeanSquare & Box": (MeanSquare(BOXED_SIGMA) & unit, None, 30),
         "Wasserstein, p=1 & Box": (Wasserstein(0.05, 1) & unit, None, 30),

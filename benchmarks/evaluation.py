@@ -22,7 +22,7 @@ from benchmarks import datasets
 from benchmarks.harness import machine
 
 TARGET = 50
-PROBE_ROWS = 256
+PROBE_ROWS = 512
 """Enough for every rule to accept. A first run on them shows the form, and compiles any code."""
 COVARIANCE_ROWS = 200
 """Under a covariance each row is still a small program, and more rows are no faster."""
