@@ -5,7 +5,7 @@ from advsvm.estimators.inputs import Sample
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.family import Family
 from advsvm.spec.recognition import NoFamily, as_ball
-from advsvm.trainers.families.row_objective import MAX_WEIGHTS
+from advsvm.trainers.cholesky import MAX_WEIGHTS
 
 MAX_MOVES = 3 * 10**8
 """Under `Limits`, each row holds a few moves for each class. So many entries take some 10 GB."""

@@ -196,9 +196,12 @@ def _preimage(slope: LinearMap, least: Array, most: Array) -> tuple[Array, Array
     idle = np.ones(slope.size, bool)
     idle[slope.outputs] = False
     holds = (least[:, idle] <= 0).all() and (most[:, idle] >= 0).all()
-    least, most = least[:, slope.outputs], most[:, slope.outputs]
-    first, second = least / slope.values, most / slope.values
-    low, high = np.minimum(first, second), np.maximum(first, second)
+    least, most = least.take(slope.outputs, axis=1), most.take(slope.outputs, axis=1)
+    low, high = least / slope.values, most / slope.values
+    if (slope.values < 0).all():  # an end that all rows share keeps its one line
+        low, high = high, low
+    elif (slope.values < 0).any():
+        low, high = np.minimum(low, high), np.maximum(low, high)
     if not slope.values.all():
         absent = slope.values == 0
         holds = holds & ~(absent & ((least > 0) | (most < 0))).any()

@@ -8,6 +8,9 @@ from advsvm.trainers.passes import class_pairs
 MAX_FACTORED = 4000
 """The order of the largest matrix that is formed if there is another way: a second's work."""
 
+MAX_WEIGHTS = 10_000
+"""The same where a certificate needs the factor. It takes 800 MB and ten seconds."""
+
 JITTERS = 10.0 ** np.arange(-14, 3, 2)
 """The shares of its diagonal that are added to a matrix, until it has a factor."""
 

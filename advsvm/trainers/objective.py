@@ -103,6 +103,8 @@ class Objective(Generic[Detail]):
     """Whether a point's ``upper`` can be trusted to compare it with those of other stages."""
     passes_are_dear = False
     """Whether a pass over the rows costs about as much as a new direction."""
+    closes_softly = False
+    """Whether the lower bound comes from a closing stage (see ``stages.py``)."""
     matrix_free = True
     """Whether a step can be found without forming the Hessian."""
 
@@ -128,7 +130,7 @@ class Objective(Generic[Detail]):
 
     def completed(self, point: Point[Detail]) -> Point[Detail]:
         """With the whole gradient, and the ridge."""
-        point.gradient = self._gradient(point)
+        point.gradient = self.whole_gradient(point)
         if self.ridge.alpha:
             ridge = self.space.dot(self.ridge.gradient(point.V), point.V) / 2
             point.value, point.upper = point.value + ridge, point.upper + ridge
@@ -138,8 +140,11 @@ class Objective(Generic[Detail]):
     def pass_over_rows(self, V: np.ndarray, loss: Loss, detail: Detail) -> Point[Detail]:
         """The rows' own part of a point."""
         self.serial += 1
-        query = passes.Query(self.frame, V, loss, self.stage, self.serial)
-        sums = self.rows.reduce(passes.evaluate, query)
+        return self.pass_over(passes.Query(self.frame, V, loss, self.stage, self.serial), detail)
+
+    def pass_over(self, query: passes.Query, detail: Detail) -> Point[Detail]:
+        """The same for a family's own kind of query."""
+        sums, V = self.rows.reduce(passes.evaluate, query), query.V
         value, upper, proximal = sums["values"]
         dual = value - self.space.dot(sums["gradient"], V) if self.log else sums["flows"].sum()
         return Point(query, sums, detail, sums["gradient"], value, upper, dual, proximal)
@@ -214,7 +219,7 @@ class Objective(Generic[Detail]):
         sums = self.rows.reduce(repairs.repaired_sums, point.query, repair)
         change = 0.0 if self.log else sums["flows"].sum() - point.sums["flows"].sum()
         repaired = replace(point, sums=sums, dual=point.dual + change)
-        repaired.gradient = self._gradient(repaired)
+        repaired.gradient = self.whole_gradient(repaired)
         return self.forecast(repaired)
 
     def replies(self, point: Point[Detail]) -> Iterator[Reply]:
@@ -225,7 +230,7 @@ class Objective(Generic[Detail]):
             yield self._proposal(point, repair)
         if directions is None and self._is_negligible(point.gradient[:, :-1]):
             directions = np.arange(width - 1)
-        if directions is not None and self._may_tilt(point, directions):
+        if directions is not None and self.may_tilt(point, directions):
             # The moves go on cancelling what they did, less a part that is worth a share of tol.
             others = point.gradient - point.sums["gradient"]
             worth, spare = (
@@ -244,17 +249,19 @@ class Objective(Generic[Detail]):
         """
         if self.ridge.alpha or self.frozen is None or not (self.log or self.has_tails):
             return False
-        may_tilt = self._may_tilt(point, self.frozen)
+        may_tilt = self.may_tilt(point, self.frozen)
         return may_tilt and repairs.empties(self.rows, point.query, self.frozen)
 
-    def _may_tilt(self, point: Point[Detail], directions: np.ndarray) -> bool:
+    def may_tilt(self, point: Point[Detail], directions: np.ndarray) -> bool:
+        """Whether `repairs.tilted` can afford so many directions."""
         return self.space.has_axes and len(point.V) * (directions.shape[-1] + 1) <= MAX_FACTORED
 
     def _proposal(self, point: Point[Detail], repair: repairs.Repair) -> Reply:
         masses: Callable = partial(repairs.masses, point.query, repair)
         return Reply(masses, self.guide(point))
 
-    def _gradient(self, point: Point[Detail]) -> np.ndarray:
+    def whole_gradient(self, point: Point[Detail]) -> np.ndarray:
+        """Of the rows, their moves and the ridge."""
         gradient = point.sums["gradient"].copy()
         gradient[:, :-1] += self.moves(point)
         return gradient + self.ridge.gradient(point.V) if self.ridge.alpha else gradient

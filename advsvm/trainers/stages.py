@@ -36,6 +36,10 @@ CENTRED = 3
 CENTRED_PROMISE, OTHER_PROMISE = 0.03, 3e-4
 """A barrier is lowered when a step promises this share of it."""
 
+SETTLED, SOFTENING, LEAST_SOFT_LEVEL = 0.03, 7.0, 2.0
+"""A closing stage starts once a step promises this share of the allowed gap, and is so many levels
+softer."""
+
 
 class Stages:
     """The current ``point`` of a run, which starts at ``V``."""
@@ -43,6 +47,8 @@ class Stages:
     def __init__(self, objective: Objective, V: np.ndarray) -> None:
         self.objective, self.steps = objective, Steps(objective, V.shape)
         self.stalls = 0
+        self.interrupted: Smoothing | None = None
+        """During a closing stage: the stage that it broke off."""
         self._taken = 0  # steps in this stage
         self._centre: np.ndarray | None = None  # the minimiser under the previous barrier
         objective.smooth(Smoothing(), None)
@@ -66,7 +72,7 @@ class Stages:
         self.steps.learn(old, new, length)
         objective.learn(length)
         slack = objective.slack(new)
-        self.steps.in_last_stage = slack <= SMOOTHING_SHARE * allowed
+        self.steps.in_last_stage = bool(self.interrupted) or slack <= SMOOTHING_SHARE * allowed
         if length == 0 or promise < NO_PROMISE:
             self.stalls += 1
             self.steps.forget()
@@ -74,7 +80,8 @@ class Stages:
         elif self._too_stiff():
             self._restart(Smoothing(mass=smoothing.mass / 2), new)
         elif self.steps.in_last_stage:
-            return
+            if objective.closes_softly and not self.interrupted and promise <= SETTLED * allowed:
+                self._close()
         elif smoothing.barrier:
             if smoothing.barrier > SMOOTHING_SHARE * allowed and self._is_centred(promise, slack):
                 self._lower_barrier()
@@ -92,9 +99,16 @@ class Stages:
         return first and smoothing.mass > max(TOO_STIFF * self.point.dual, LEAST_FIRST_MASS)
 
     def _next_stage(self, rise: float) -> None:
-        old = self.objective.smoothing
+        old, self.interrupted = self.interrupted or self.objective.smoothing, None
         mass = min(max(MASS_PER_LOSS * self.point.dual, LEAST_MASS), 1.0)
         self._restart(Smoothing(old.level + rise, old.barrier, mass), self.point)
+
+    def _close(self) -> None:
+        """The model is good, but its gradient must vanish for a lower bound, and a stiff stage
+        makes that slow. A softer one does as well, since it is anchored at a good reply."""
+        self.interrupted = old = self.objective.smoothing
+        level = min(old.level, max(old.level - SOFTENING, LEAST_SOFT_LEVEL))
+        self._restart(Smoothing(level, mass=old.mass), self.point)
 
     def _restart(self, smoothing: Smoothing, point: Point) -> None:
         self.objective.smooth(smoothing, point)

@@ -1,14 +1,20 @@
 """Which objective serves which family."""
 
 from advsvm.spec.family import Family
+from advsvm.trainers.families import interval_passes
 from advsvm.trainers.families.budgets import Budgets
 from advsvm.trainers.families.first_moment import FirstMoment
+from advsvm.trainers.families.intervals import Intervals
 from advsvm.trainers.families.second_moment import MatrixMoment, SecondMoment
 from advsvm.trainers.families.shifted import Ball, Transport
 from advsvm.trainers.objective import Objective, Setting, Unopposed
 
 
 def objective_for(setting: Setting, family: Family) -> Objective:
+    if family.kind == "intervals" and family.limits is not None:
+        sums = setting.rows.reduce(interval_passes.survey)
+        if not sums["displaced"]:
+            return Intervals(setting, sums["widths"] / setting.space.total, family.limits.pooled)
     if family.limits is not None:
         return Budgets(setting, family.limits)
     if setting.frame.sigma == 0:

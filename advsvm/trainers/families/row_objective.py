@@ -3,13 +3,11 @@
 import numpy as np
 
 from advsvm.trainers import passes
+from advsvm.trainers.cholesky import MAX_WEIGHTS
 from advsvm.trainers.families import row_queries
 from advsvm.trainers.families.pair_norms import add_products
 from advsvm.trainers.families.row_queries import RowQuery
 from advsvm.trainers.objective import Objective, Point, Setting
-
-MAX_WEIGHTS = 10_000
-"""Every step factors the Hessian, which for so many weights takes 800 MB and ten seconds."""
 
 MOST_BLUR = 10.0
 """The Hessian's blur, in widths of an interval, doubles after a short step, up to this."""
