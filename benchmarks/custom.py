@@ -145,7 +145,8 @@ def growth(X, y, options):
 def warm_up():
     """Load or compile the inner loops."""
     X, y = datasets.load("digits", None, raw=True)
-    for adversary in (MeanNorm(0.01), MeanSquare(0.01), Ball(0.2), Ball(0.1, np.inf)):
+    boxed = (preset & Box(0, X.max()) for preset in (MeanSquare(0.01), Wasserstein(0.1, 1)))
+    for adversary in (MeanNorm(0.01), MeanSquare(0.01), Ball(0.2), *boxed):
         adv.RobustSVC(adversary, form="direct", max_iter=3).fit(X[:WARM_UP_ROWS], y[:WARM_UP_ROWS])
 
 

@@ -36,9 +36,12 @@ CENTRED = 3
 CENTRED_PROMISE, OTHER_PROMISE = 0.03, 3e-4
 """A barrier is lowered when a step promises this share of it."""
 
-SETTLED, SOFTENING, LEAST_SOFT_LEVEL = 0.03, 7.0, 2.0
-"""A closing stage starts once a step promises this share of the allowed gap, and is so many levels
-softer."""
+SETTLED, CLOSED = 0.03, 1e-17
+"""A closing stage starts when a step promises the first share of the allowed gap. If the bounds
+have not met at the second, which is rounding, the run goes back to its stiff stages."""
+
+SOFTENING, LEAST_SOFT_LEVEL = 7.0, 2.0
+"""A closing stage is so many levels lower. With fewer, conjugate gradients take twice as long."""
 
 
 class Stages:
@@ -47,8 +50,7 @@ class Stages:
     def __init__(self, objective: Objective, V: np.ndarray) -> None:
         self.objective, self.steps = objective, Steps(objective, V.shape)
         self.stalls = 0
-        self.interrupted: Smoothing | None = None
-        """During a closing stage: the stage that it broke off."""
+        self._interrupted: tuple[Smoothing, np.ndarray] | None = None  # by a closing stage
         self._taken = 0  # steps in this stage
         self._centre: np.ndarray | None = None  # the minimiser under the previous barrier
         objective.smooth(Smoothing(), None)
@@ -71,16 +73,16 @@ class Stages:
             return
         self.steps.learn(old, new, length)
         objective.learn(length)
-        slack = objective.slack(new)
-        self.steps.in_last_stage = bool(self.interrupted) or slack <= SMOOTHING_SHARE * allowed
-        if length == 0 or promise < NO_PROMISE:
+        slack, is_closing = objective.slack(new), self._interrupted is not None
+        self.steps.in_last_stage = is_closing or slack <= SMOOTHING_SHARE * allowed
+        if length == 0 or promise < (CLOSED * allowed if is_closing else NO_PROMISE):
             self.stalls += 1
             self.steps.forget()
             self._next_stage(1)
         elif self._too_stiff():
             self._restart(Smoothing(mass=smoothing.mass / 2), new)
         elif self.steps.in_last_stage:
-            if objective.closes_softly and not self.interrupted and promise <= SETTLED * allowed:
+            if objective.closes_softly and not is_closing and promise <= SETTLED * allowed:
                 self._close()
         elif smoothing.barrier:
             if smoothing.barrier > SMOOTHING_SHARE * allowed and self._is_centred(promise, slack):
@@ -99,14 +101,16 @@ class Stages:
         return first and smoothing.mass > max(TOO_STIFF * self.point.dual, LEAST_FIRST_MASS)
 
     def _next_stage(self, rise: float) -> None:
-        old, self.interrupted = self.interrupted or self.objective.smoothing, None
+        old, V = self._interrupted or (self.objective.smoothing, self.point.V)
         mass = min(max(MASS_PER_LOSS * self.point.dual, LEAST_MASS), 1.0)
-        self._restart(Smoothing(old.level + rise, old.barrier, mass), self.point)
+        self.objective.smooth(Smoothing(old.level + rise, old.barrier, mass), self.point)
+        self.point, self._taken, self._interrupted = self.objective.evaluate(V), 0, None
 
     def _close(self) -> None:
         """The model is good, but its gradient must vanish for a lower bound, and a stiff stage
         makes that slow. A softer one does as well, since it is anchored at a good reply."""
-        self.interrupted = old = self.objective.smoothing
+        old = self.objective.smoothing
+        self._interrupted = old, self.point.V
         level = min(old.level, max(old.level - SOFTENING, LEAST_SOFT_LEVEL))
         self._restart(Smoothing(level, mass=old.mass), self.point)
 

@@ -6,9 +6,10 @@ from advsvm.spec.interval import Array
 from advsvm.spec.limits import Budget, Limits
 from advsvm.trainers.families.row_dual import ABSOLUTE, EACH, HUBER, ROOT, SQUARE, SURELY, Terms
 
-FREE_MEAN_STIFFNESS, OWN_BUDGET_STIFFNESS = 1000, 30
-"""Factors on the proximal term of an entry that may shift across its whole interval at no cost, and
-of one with a variance of its own. Both took the fewest steps on the benchmark's data."""
+FREE_MEAN_STIFFNESS, OWN_BUDGET_STIFFNESS, HUBER_STIFFNESS = 1000, 30, 1000
+"""Factors on the proximal term of an entry that may shift across its whole interval at no cost, of
+one with a variance of its own, and of a push under Huber's cost. They took the fewest steps on the
+benchmark's data."""
 
 
 def movable_columns(limits: Limits) -> Array:
@@ -101,7 +102,7 @@ def _sizes(
         if function == SQUARE or budget == SURELY:
             on_move = np.maximum(on_move, squares)
         else:
-            on_push = np.maximum(on_push, squares)
+            on_push = np.maximum(on_push, squares * (HUBER_STIFFNESS if function == HUBER else 1))
     on_move = np.where(width == 0, 1.0, np.where(on_move == 0, on_push, on_move))
     return np.stack(np.broadcast_arrays(on_move, on_push), axis=1), (1 / inverse_squares).sum(
         axis=1
