@@ -24,7 +24,8 @@ LAYERS = [
 # that read expression trees also rely on `.args`, `.copy`, and the names of CVXPY's classes.
 INTERNALS = {
     "spec/atoms": """AffAtom Elementwise _supports_diffengine _value_impl get_data
-        graph_implementation is_atom_concave is_atom_convex is_decr is_incr shape_from_args""",
+        graph_implementation is_atom_concave is_atom_convex is_decr is_incr shape_from_args
+        unpack""",
     "spec/trees": """AffAtom Elementwise
         is_atom_affine is_atom_concave is_atom_convex is_decr is_incr original_p""",
     "solvers/backend": "invert settings solve_via_data unpack",

@@ -19,11 +19,12 @@ from advsvm.reformulate.ellipsoids import second_moments
 from advsvm.reformulate.scaling import power_of_two, room_about
 from advsvm.spec.adversary import Adversary, call, wants_row_data
 from advsvm.spec.arrays import as_floats
+from advsvm.spec.bounds import pose_template
 from advsvm.spec.decisions import probes
 from advsvm.spec.interval import Array, Interval
 from advsvm.spec.losses import read_loss
 from advsvm.spec.pieces import Loss
-from advsvm.spec.problem import Problem, pose
+from advsvm.spec.problem import Problem
 from advsvm.spec.structure import family, terms
 from advsvm.spec.tracing import Constraint
 from advsvm.spec.trees import cvxpy_slack, expectations, quote
@@ -47,6 +48,7 @@ def chance(
         Maps ``xbar`` to a list of inequalities that are affine in it, with coefficients that are
         affine in your CVXPY variables. They must all hold at once. It may also take ``row_data``.
     adversary : Adversary
+        Its bounds on moments may be ``cp.Parameter``s, which the constraints then follow.
     x : scalar, point (d,) or rows (n, d)
         For rows, the probability is the mean over them.
     eps : float
@@ -77,7 +79,7 @@ def chance(
             "The order of the arguments is (region, adversary, x, eps)."
         )
     eps = _checked_level(eps)
-    problem = pose(_no_loss, adversary, x, row_data)
+    problem = pose_template(_no_loss, adversary, x, row_data)
     certain: list[cp.Constraint] = []
     if problem.row_data is not None and wants_row_data(region):
         violations = [_violation(region, problem, row, certain) for row in problem.row_data]

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from advsvm.api.risk import warn_of_fixed_parameters
+from advsvm.api.sweeps import Sweep
 from advsvm.certify.budget import NEGLIGIBLE_ATOM, PROGRAM_ACCURACY, ROW_GAP
 from advsvm.certify.certificate import Certificate, cause, judge, warn_unless_ok
 from advsvm.certify.checker import scale_of
@@ -25,10 +26,11 @@ from advsvm.solvers.solution import Solution
 from advsvm.solvers.sums import problem_below
 from advsvm.solvers.tally import Tally
 from advsvm.spec.adversary import Adversary
+from advsvm.spec.bounds import at_current_values, pose_template
 from advsvm.spec.cones import merge
 from advsvm.spec.decisions import Decisions
 from advsvm.spec.interval import Interval
-from advsvm.spec.problem import Problem, pose
+from advsvm.spec.problem import Problem
 
 _FOUND = (cp.OPTIMAL, cp.OPTIMAL_INACCURATE, cp.USER_LIMIT)
 _WRONG_TANGENTS = "advsvm's tangents rise above the loss as written. Please report this."
@@ -44,7 +46,8 @@ def compile(
     """The adversary's maximum and the multipliers' minimum, as CVXPY problems.
 
     The arguments are those of ``worst_case``, but ``form`` cannot be ``"direct"``. With CVXPY
-    variables in the loss, the dual minimises over them too: it is the training program.
+    variables in the loss, the dual minimises over them too: it is the training program. A bound on
+    a moment may be a ``cp.Parameter``, which both programs then follow as DPP problems.
 
     Examples
     --------
@@ -53,7 +56,8 @@ def compile(
     >>> programs.solve().ok, round(float(programs.dual.value), 6)
     (True, 0.66441)
     """
-    return Programs(pose(loss, adversary, x, row_data), form)
+    problem = pose_template(loss, adversary, x, row_data)
+    return (_SweptPrograms if problem.parametric else Programs)(problem, form)
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,7 @@ class Programs(Report):
         self._variables = [] if loss.theta is None else loss.theta.variables()
         self._z = cp.Variable(program.set.G.shape[1], name="atoms")
         self._built: dict[bytes, _Primal] = {}
+        self._allowed = 0.0  # by which the programs' values could miss the last certificate
         self.form, self.exact = self._compiled.form, not program.relaxed
 
     @cached_property
@@ -115,13 +120,18 @@ class Programs(Report):
             }
         return self._built[key]
 
+    def _in_set(self) -> tuple[cp.Expression, list[cp.Constraint]]:
+        """The adversary's point, and the constraints on it."""
+        return self._z, self._set.constraints(self._z)
+
     def _against_numbers(self) -> _Primal:
-        gain = self._cost @ self._z / self._rows + self._compiled.constant
-        return _Primal(cp.Problem(cp.Maximize(gain), self._set.constraints(self._z)))
+        z, constraints = self._in_set()
+        gain = self._cost @ z / self._rows + self._compiled.constant
+        return _Primal(cp.Problem(cp.Maximize(gain), constraints))
 
     def _against_decisions(self) -> _Primal:
         """The adversary's least gain over all decisions, through the dual of that minimum."""
-        decisions, z = Decisions.of(self._problem.loss.theta), self._z
+        decisions, (z, constraints) = Decisions.of(self._problem.loss.theta), self._in_set()
         gain, slope = (
             (self._M @ decisions.offset + self._offset) @ z,
             sp.csr_array(self._M @ decisions.matrix).T,
@@ -130,7 +140,7 @@ class Programs(Report):
         if len(decisions.limits.h):
             prices, balance = decisions.limits.dual(-slope @ z)
             gain = gain - decisions.limits.h @ prices
-        problem = cp.Problem(cp.Maximize(gain / self._rows), self._set.constraints(z) + balance)
+        problem = cp.Problem(cp.Maximize(gain / self._rows), constraints + balance)
         return _Primal(problem, decisions, prices)
 
     def solve(self, solver: str | None = None, tol: float = 1e-6) -> Certificate:
@@ -144,10 +154,7 @@ class Programs(Report):
         return certificate
 
     def _solve(self, options: Options) -> Certificate:
-        solver, tol = options.solver, options.tol
-        # A solver's errors add up over the rows, and its tolerances are absolute below one.
-        accuracy = max(options.accuracy(PROGRAM_ACCURACY) / self._rows, FINEST)
-        accuracy *= min(self._compiled.size, 1)
+        solver, tol, accuracy = options.solver, options.tol, self._accuracy(options)
         before = [variable.value for variable in self._variables]
         if not self._variables:
             self._problem.loss.numeric()
@@ -172,6 +179,11 @@ class Programs(Report):
             raise
         return certificate
 
+    def _accuracy(self, options: Options) -> float:
+        """A solver's errors add up over the rows, and its tolerances are absolute below one."""
+        accuracy = max(options.accuracy(PROGRAM_ACCURACY) / self._rows, FINEST)
+        return accuracy * min(self._compiled.size, 1)
+
     def _round_to_zero(self, tol: float) -> None:
         """Against an unlimited adversary, only a slope of exactly zero has a finite worst case."""
         noise = (
@@ -192,8 +204,12 @@ class Programs(Report):
             found, scale = self._check_solutions(options)
         if self._variables and not np.isfinite(found.upper):  # its lower bound is for one decision
             return judge(-np.inf, np.inf, 0.0, tol=tol, hint=cause(found))
+        self._allowed = tol * (scale if self._variables else max(scale, self._compiled.size))
+        return self._with_values_checked(found, self._allowed)
+
+    def _with_values_checked(self, found: Certificate, allowed: float) -> Certificate:
+        """The certificate, which is not ok if the programs' own values miss it by more."""
         values = [np.inf if p.value is None else p.value for p in (self.primal, self.dual)]
-        allowed = tol * (scale if self._variables else max(scale, self._compiled.size))
         if found.ok and max(abs(value - found.upper) for value in values) > allowed:
             both = f"{values[0]:.9g} and {values[1]:.9g}"
             reason = f"The bounds meet, but the programs' values, {both}, are off."
@@ -302,3 +318,35 @@ class Programs(Report):
             "cones": "\n".join(map(str, merge(program.set.cones))),
             "size": f"{columns} primal variables, {rows} multipliers",
         }
+
+
+class _SweptPrograms(Programs):
+    """Those of a template. Their certificate comes from programs for the current values alone."""
+
+    def __init__(self, template: Problem, form: str) -> None:
+        super().__init__(template, form)
+        self._sweep, self._asked_form = Sweep(template, self._compiled, self._set), form
+
+    @cached_property
+    def _swept_dual(self) -> cp.Problem:
+        objective, constraints, _ = self._sweep.dual()
+        return cp.Problem(cp.Minimize(objective), constraints)
+
+    @property
+    def dual(self) -> cp.Problem:
+        return self._swept_dual
+
+    def _in_set(self) -> tuple[cp.Expression, list[cp.Constraint]]:
+        return self._sweep.primal(self._z)
+
+    def _solve(self, options: Options) -> Certificate:
+        current = Programs(at_current_values(self._written), self._asked_form)
+        certificate = current._solve(options)
+        certified = [variable.value for variable in self._variables]
+        try:
+            for program in (self.primal, self.dual):
+                solve(program, options.solver, current._accuracy(options))
+        finally:
+            for variable, value in zip(self._variables, certified):
+                variable.save_value(value)
+        return self._with_values_checked(certificate, current._allowed)

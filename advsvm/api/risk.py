@@ -8,6 +8,7 @@ import cvxpy as cp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from advsvm.api.sweeps import Sweep
 from advsvm.certify.certificate import warn_unless_ok
 from advsvm.certify.results import WorstCase
 from advsvm.errors import UncertifiedWarning
@@ -16,8 +17,10 @@ from advsvm.solvers.diagnosis import refuse_empty
 from advsvm.solvers.evaluation import evaluate
 from advsvm.solvers.options import checked
 from advsvm.spec.adversary import Adversary
-from advsvm.spec.atoms import Risk
-from advsvm.spec.problem import Problem, pose
+from advsvm.spec.atoms import Risk, solution_is_being_stored
+from advsvm.spec.bounds import parameters_of, pose_template
+from advsvm.spec.parameters import fingerprint
+from advsvm.spec.problem import Problem
 from advsvm.spec.trees import read_by_value
 
 _OPTIONS = checked("auto", None, tol=1e-6)
@@ -69,12 +72,15 @@ def dual_program(problem: Problem, form: str) -> DualProgram:
     warn_of_fixed_parameters(problem)
     compiled = compile_problem(problem, form)
     program = compiled.program
+    conic = program.set.unstacked(_MOST_UNSTACKED)
+    cones = {cone.kind for cone in conic.cones}
+    if problem.parametric:
+        return DualProgram(*Sweep(problem, compiled, conic).dual(), cones, program.relaxed)
     refuse_empty(problem)
     M, offset = compiled.cost_map
     cost = (M @ compiled.problem.loss.coefficients() + offset) / compiled.unit
-    y, constraints = program.set.unstacked(_MOST_UNSTACKED).dual(cost)
+    y, constraints = conic.dual(cost)
     objective = program.set.h * compiled.unit / compiled.problem.n @ y + compiled.constant
-    cones = {cone.kind for cone in program.set.cones}
     return DualProgram(objective, constraints, cost, cones, program.relaxed)
 
 
@@ -91,6 +97,9 @@ def sup_expectation(
     variables' current values, as CVXPY does once after each solve. An ``UncertifiedWarning`` says
     when the expression is only an upper bound.
 
+    A bound on a moment may be a ``cp.Parameter``. Your problem then stays DPP, and to keep its
+    re-solves quick, its ``value`` is the solver's. The expression's ``.value`` is still checked.
+
     Examples
     --------
     Scarf's newsvendor, who knows only the mean and variance of the demand:
@@ -102,7 +111,7 @@ def sup_expectation(
     >>> round(float(cp.Problem(cp.Minimize(cost)).solve()), 4), round(float(q.value), 2)
     (8.9443, 13.58)
     """
-    problem = pose(loss, adversary, x, row_data)
+    problem = pose_template(loss, adversary, x, row_data)
     dual, theta = dual_program(problem, form), problem.loss.theta
     if dual.relaxed:
         warnings.warn(
@@ -114,14 +123,20 @@ def sup_expectation(
         )
     markers = [_MARKERS[kind](cp.Variable()) for kind in sorted(dual.cones & _MARKERS.keys())]
 
+    parameters = parameters_of(problem)
+
     @lru_cache(maxsize=1)
-    def at(_: bytes) -> WorstCase:
+    def at(*_: bytes) -> WorstCase:
         return evaluate(problem.with_loss(problem.loss.numeric()), _OPTIONS)
 
     def value() -> float | None:
+        if parameters and solution_is_being_stored():
+            return dual.objective.value
+        if (bounds := fingerprint(parameters)) is None:
+            return None
         if theta is not None and theta.value is None:
             return None
-        result = at(b"" if theta is None else np.asarray(theta.value).tobytes())
+        result = at(bounds, b"" if theta is None else np.asarray(theta.value).tobytes())
         if np.isinf(result.value) and dual.nearly_holds():
             warnings.warn(
                 "The worst case is not bounded at exactly these values of your variables, but the "

@@ -11,13 +11,13 @@ from sklearn.neighbors import NearestNeighbors
 from advsvm.errors import SpecError
 from advsvm.estimators.inputs import Sample
 from advsvm.estimators.merging import distinct_rows
-from advsvm.spec.adversary import Adversary
+from advsvm.spec.adversary import Adversary, with_current_values
 from advsvm.spec.arrays import as_floats
 from advsvm.spec.presets import MeanNorm
 
 
 def resolve_sigma(adversary: Any, sample: Sample | None) -> tuple[Adversary, Any]:
-    """Return a copy of the adversary with a number for each rule, and its ``sigma``.
+    """Return a copy of the adversary with numbers for its rules and parameters, and its ``sigma``.
 
     The latter is None unless exactly one parameter has that name. Without a sample each rule
     gives 1, which is enough to read the adversary's structure.
@@ -29,7 +29,7 @@ def resolve_sigma(adversary: Any, sample: Sample | None) -> tuple[Adversary, Any
             f"adversary must be an Adversary, not {adversary!r}. Use a preset such as "
             "MeanNorm(0.1), or wrap your function: Adversary(function, sigma=0.1)."
         )
-    adversary = clone(adversary)
+    adversary = clone(with_current_values(adversary))
     parameters, sigmas = adversary.get_params(deep=True), []
     for key, value in parameters.items():
         path, _, name = key.rpartition("__")

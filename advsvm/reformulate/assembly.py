@@ -31,10 +31,13 @@ class Assembly:
         Which of the space's rows ``(n, height)`` on a row's moments are zero whatever it does.
     """
 
-    def __init__(self, space: Space, occupied: Array, total_mass: int, cost: Form | None) -> None:
+    def __init__(
+        self, space: Space, occupied: Array, total_mass: int, cost: Form | None, kept: list[int]
+    ) -> None:
         """Only ``occupied`` ``(n, cells)`` get an atom. Row ``total_mass`` gains a constant 1.
 
-        The columns of the ``cost`` are kept, even if nothing constrains them.
+        The columns of the ``cost`` are kept, even if nothing constrains them. So are the ``kept``
+        rows, even if they cannot fail as they stand.
         """
         n, B, height, width = space.n, space.cells, space.height, space.width
         line, r, c, v = _coefficients(space)
@@ -46,7 +49,7 @@ class Assembly:
         line, r, c, v = (array[exists[line, c]] for array in (line, r, c, v))
 
         needed, self.idle = _needed(space, level, line, r, c, v)
-        needed[..., total_mass] = True
+        needed[..., [total_mass, *kept]] = True
         needed &= np.hstack([group.binds for group in space.groups])
         needed[..., level == Level.ATOM] &= occupied[..., None]
         needed = _first_copies(needed, level)

@@ -100,11 +100,11 @@ class Elliptical(Symmetry):
     def _matches(self, ellipsoid: MeanEllipsoid) -> bool:
         """Whether the ellipsoid is a ball round zero in ``v``, on all coordinates that can move."""
         rank = self.R.shape[1]
-        if not self._stretch > 0 or rank < np.count_nonzero(np.diag(self.matrix)):
+        if not self.stretch > 0 or rank < np.count_nonzero(np.diag(self.matrix)):
             return False
         at_centre = self.problem.on(self.centre[:, None])
-        off_centre = at_centre(ellipsoid.node.args[0]) / self._stretch
-        distortion = self._gram / self._stretch**2 - np.eye(rank)
+        off_centre = at_centre(ellipsoid.node.args[0]) / self.stretch
+        distortion = self._gram / self.stretch**2 - np.eye(rank)
         return max(np.abs(off_centre).max(), np.abs(distortion).max()) <= _MISMATCH
 
     @cached_property
@@ -115,7 +115,7 @@ class Elliptical(Symmetry):
         return image.T @ image
 
     @property
-    def _stretch(self) -> float:
+    def stretch(self) -> float:
         """The length that the ellipsoid gives to a unit vector ``v``."""
         return np.sqrt(np.diag(self._gram).mean())
 
@@ -131,7 +131,7 @@ class Elliptical(Symmetry):
     def drift(self) -> float:
         """The bound on ``‖E v‖``. One or more adds nothing to the second moments."""
         if isinstance(self.mean, MeanEllipsoid):
-            return self.mean.radius / self._stretch
+            return self.mean.radius / self.stretch
         return 0.0 if self.fixes_mean else np.inf
 
     def basis(self, spanning: Array) -> Basis:
@@ -243,6 +243,6 @@ class Elliptical(Symmetry):
         tangent = (ellipsoid.matrix @ (self.R @ in_v)).T[:, None]
         price = np.linalg.norm(tangent, axis=2, keepdims=True)
         if ellipsoid.node.op == "sum_squares":  # a radius of zero would need an infinite price
-            price = price / (2 * max(ellipsoid.radius, _LEAST_DRIFT * self._stretch))
+            price = price / (2 * max(ellipsoid.radius, _LEAST_DRIFT * self.stretch))
         dual.slopes[ellipsoid.node] = tangent
         dual.multipliers[ellipsoid.constraint] = price / ellipsoid.factor

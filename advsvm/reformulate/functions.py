@@ -3,7 +3,8 @@
 The arguments are brought to unit size first, since CVXPY's cones hold fixed constants.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,12 +20,22 @@ from advsvm.spec.trees import curvature, degree
 _LARGEST_EXPONENT = 700  # beyond it exp overflows
 
 
+class Homogeneous(NamedTuple):
+    """The ``columns`` and ``rows`` of the epigraph of a function of some ``degree``."""
+
+    degree: float
+    argument: Form
+    columns: slice
+    rows: slice
+
+
 @dataclass(frozen=True)
 class Epigraphs:
     """Each method returns a form that can equal a function, and otherwise errs as it bends."""
 
     space: Space
     lmi: bool
+    homogeneous: list[Homogeneous] = field(default_factory=list)
 
     def of(self, node: Node, arg: Form) -> Form:
         """A function in the table of conjugates."""
@@ -61,13 +72,15 @@ class Epigraphs:
     def _homogeneous(self, node: Node, arg: Form) -> Form:
         sizes = self.space.sizes(arg)
         size = sizes if node.elementwise else sizes.max(axis=1, keepdims=True)
-        unit = positive(size)
+        unit, width, height = positive(size), self.space.width, self.space.height
         value = self._cones(node, [scaled(arg, np.broadcast_to(1 / unit, sizes.shape))])
         if node.op == "log":
             return total([value, constant(np.log(unit))])
         if node.op == "entr":
             return total([scaled(value, size), scaled(arg, -np.log(unit))])
         k = degree(node) or 1.0
+        columns, rows = slice(width, self.space.width), slice(height, self.space.height)
+        self.homogeneous.append(Homogeneous(k, arg, columns, rows))
         return scaled(value, (size if k > 0 else unit) ** k)
 
     def _square(self, node: Node, arg: Form) -> Form:

@@ -21,7 +21,8 @@ from advsvm.spec.sparse import total
 class Lift:
     """The space's first columns are the ``monomials``.
 
-    ``table[j, k]`` is the column of the product of columns ``j`` and ``k``, or -1.
+    ``table[j, k]`` is the column of the product of columns ``j`` and ``k``, or -1. ``rows`` are
+    those of the cones that `close` adds.
     """
 
     def __init__(self, space: Space, monomials: Monomials) -> None:
@@ -33,6 +34,7 @@ class Lift:
         j, k = monomials.factors[quadratic, :2].T
         self.table[j + 1, k + 1] = self.table[k + 1, j + 1] = quadratic
         self.U, self.on_diagonal = space.fresh(monomials.count() - d - 1), j == k
+        self.rows = np.zeros(0, int)
 
     def polynomial(self, coefficients: Array) -> Form:
         """The form of polynomials ``(n, cells, size, ·)`` in the move from each line's centre."""
@@ -54,12 +56,13 @@ class Lift:
         if self.full and len(j):
             weights = np.r_[1, np.full(d, 2**0.5), np.where(self.on_diagonal, 1, 2**0.5)]
             entries = space.stack([constant(np.ones(lines)), space.u, self.U])
-            space.require(scaled(entries, np.tile(weights, lines)), "psd")
+            self.rows = space.require(scaled(entries, np.tile(weights, lines)), "psd")
         elif len(j):
             one, pick = constant(np.ones(lines * len(j))), sp.eye_array(d, format="csr")[j]
             U, u = space.each(pick, self.U), space.each(pick, space.u)
             entries = space.stack([total([one, U]), total([one, -U]), 2 * u])
-            space.require(entries, [Cone("soc", np.arange(3 * len(j)).reshape(3, -1).T)])
+            cones = [Cone("soc", np.arange(3 * len(j)).reshape(3, -1).T)]
+            self.rows = space.require(entries, cones)
 
     def product(self, node: Node, left: Form, right: Form) -> Form:
         """The form of a square, a sum of squares or a product, from those of its factors."""

@@ -55,6 +55,9 @@ class Lowering(Space):
     rows, slack_bends, entry_bends
         For each constraint: its rows, its curvatures, and which way each entry of its slack mostly
         bends.
+    held
+        For each constraint whose bound moves: the constant ``(n, size)`` that is left out of its
+        rows along with that bound.
     leading
         Under a localised lift, the size ``(n, 1, size)`` of each moment's terms of highest degree.
     bounded
@@ -86,6 +89,7 @@ class Lowering(Space):
         self.slack_bends: dict[Constraint, set[int]] = {}
         self.entry_bends: dict[Constraint, Array] = {}
         self.leading: dict[Constraint, Array] = {}
+        self.held: dict[Constraint, Array] = {}
         self.bounded: list[Node] = []
         self._forms: dict[Node, Form] = {}
         self._within: list[Node] = []
@@ -159,9 +163,13 @@ class Lowering(Space):
             slack = scaled(slack, np.repeat(~self._ignored[c], self.cells, axis=1))
         if c.moments and not states_mean(c):
             slack = self._without_means(slack)
-        slack, self.multipliers[c] = self.perturbed(self._without_rounding(c, slack))
-        size = self.sizes(slack)
-        if self._expansion and self.level == Level.ROW and c.relation == "==":
+        if c.bound:
+            slack, size = self._without_constant(c, slack)
+        else:
+            slack = self._without_rounding(c, slack)
+            size = self.sizes(slack)
+        slack, self.multipliers[c] = self.perturbed(slack)
+        if self._expansion and self.level == Level.ROW and c.relation == "==" and not c.bound:
             self._equations.append(slack)
             return
         if not c.semidefinite:
@@ -175,6 +183,15 @@ class Lowering(Space):
         slack = total([scaled(slack, 1 / (root[:, :, None] * root[:, None])), constant(idle)])
         self.rows[c] = self.require(self.each(unpack(order).T, slack), "psd")
 
+    def _without_constant(self, c: Constraint, slack: Form) -> tuple[Form, Array]:
+        """The slack of a bound that moves, less its constant, and the sizes of its entries."""
+        held = self.offsets(slack)
+        self.held[c] = held[:: self.cells]
+        slack = total([slack, constant(-held)])
+        size = self.sizes(slack)
+        # No entry is idle, since its bound may grow.
+        return slack, np.where(size > 0, size, positive(size.max(axis=1, keepdims=True)))
+
     def _leading(self, slack: Form) -> Array:
         assert self.lift
         lifted = self.lift.monomials.count()
@@ -185,9 +202,12 @@ class Lowering(Space):
         return sizes.reshape(self.n, self.cells, -1)[:, :1]
 
     def _checked_slack(self, c: Constraint) -> Form:
-        """Refuse a constraint that still bends the wrong way, unless it can be relaxed."""
+        """Refuse a constraint that still bends the wrong way, unless it can be relaxed.
+
+        A bound that moves is left out.
+        """
         try:
-            slack = self.form(c.slack)
+            slack = -self.form(c.left) if c.bound else self.form(c.slack)
             bends = self.slack_bends[c] = self.curvatures(slack)
             one_way = c.linear or (not c.curved and len(bends) == 1)
             relaxable = c.relation == "==" and bool(c.moments) and one_way

@@ -42,13 +42,14 @@ def states_mean(c: Constraint) -> bool:
     return c.relation == "==" and bool(c.moments) and c.slack.affine and not c.pooled
 
 
-def stated_means(problem: Problem) -> StatedMeans:
+def stated_means(problem: Problem, lasting: bool = False) -> StatedMeans:
+    """If they are to be ``lasting``, the means that a parameter sets do not count."""
     X, (n, d) = problem.X, problem.X.shape
     constraint, entry = np.zeros((2, n, d), int)
     means = StatedMeans(np.full((n, d), np.nan), constraint, entry, np.ones((n, d)))
     at_x = problem.on(X[:, None])
     for index, c in enumerate(problem.constraints):
-        if states_mean(c):
+        if states_mean(c) and not (lasting and c.bound):
             J = Derivatives(at_x, n, 1, d).entries(c.slack)
             J = J.only(J.col < n * d)
             alone = J.counts()[J.row] == 1

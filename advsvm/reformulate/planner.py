@@ -90,7 +90,7 @@ def plan(problem: Problem, form: str, shown: bool = False, after: Rule | None = 
     check_form(form)
     if shown and form == "direct":
         raise SpecError('form="direct" has no program to show. Use form="reduced" or "auto".')
-    found = terms(problem)
+    found, parametric = terms(problem), problem.parametric
     read_spec = cache(partial(spec_for_rules, problem, form, found))
     needs: list[str] = []
     for kind in _rules_for(form, shown, after):
@@ -98,6 +98,8 @@ def plan(problem: Problem, form: str, shown: bool = False, after: Rule | None = 
             continue
         if problem.loss.features is not None and not kind.takes_features:
             needs += ["a loss whose pieces are affine"] * (not needs)
+            continue
+        if parametric and not kind.takes_templates:
             continue
         if issubclass(kind, FamilyRule):
             rule: Rule = kind(problem, form, found, read_spec)

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from advsvm.certify.candidate import Candidate, DualPoint
 from advsvm.certify.cells import Cells
 from advsvm.certify.parts import Part
+from advsvm.reformulate.motion import Motion
 from advsvm.reformulate.scaling import Scaling
 from advsvm.reformulate.space import Layout
 from advsvm.spec.conic import ConicSet
@@ -88,6 +89,10 @@ class Program(ABC):
     def cost_map(self) -> tuple[sp.csr_array, Array]:
         """``M`` and ``offset``."""
 
+    def motion(self) -> Motion:
+        """For a template: how the set and the costs follow its bounds."""
+        raise NotImplementedError
+
     @abstractmethod
     def moments(self, z: Array) -> Moments:
         """The way back from a point of the set."""
@@ -157,6 +162,9 @@ class Rule(ABC):
 
     takes_sums: ClassVar[bool] = False
     """Whether it is for a sum that is not expanded, and for nothing else."""
+
+    takes_templates: ClassVar[bool] = False
+    """Whether it may be offered bounds that move. Its programs must then have a ``motion``."""
 
     def __init__(self, problem: Problem, form: str, terms: list[Term] | None) -> None:
         """``terms`` are the problem's constraints as terms, if they all are."""

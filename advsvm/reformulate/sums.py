@@ -13,16 +13,20 @@ import scipy.sparse as sp
 from advsvm.certify.candidate import DualPoint
 from advsvm.certify.parts import Part
 from advsvm.reformulate.forms import positive
+from advsvm.reformulate.linked_bounds import with_linked_bounds
+from advsvm.reformulate.motion import Budget, Motion, first_budget, side_by_side
 from advsvm.reformulate.rule import Moments, Partition, Program
 from advsvm.reformulate.scaling import power_of_two
 from advsvm.reformulate.simplices import earnings_at_x, simplices
 from advsvm.reformulate.tangents import with_tangents
+from advsvm.reformulate.terms import budget_term
 from advsvm.spec.cones import merge
 from advsvm.spec.conic import ConicSet, conic_form
 from advsvm.spec.family import Family
 from advsvm.spec.interval import Array, Interval
 from advsvm.spec.pieces import Loss
 from advsvm.spec.problem import Problem
+from advsvm.spec.structure import Term
 
 Compiler: TypeAlias = Callable[[Problem, str], Program]
 """The program of a problem in some form, without a reduction."""
@@ -58,7 +62,7 @@ class JointProgram(SumProgram):
     """The parts' programs side by side. Each one's masses add up to its weight in the sum."""
 
     def __init__(self, whole: Problem, partition: Partition, compiler: Compiler, form: str) -> None:
-        problems = [with_tangents(part.problem) for part in partition.parts]
+        problems = [with_tangents(with_linked_bounds(part)) for part in partition.parts]
         super().__init__(whole, partition.parts, [p.loss for p in problems], partition.exact)
         self.partition = partition
         self.programs = [compiler(_symbolic(problem), form) for problem in problems]
@@ -105,6 +109,13 @@ class JointProgram(SumProgram):
     def cost_map(self) -> tuple[sp.csr_array, Array]:
         return sp.csr_array(self._M), self._offset
 
+    def motion(self) -> Motion:
+        parts = [one.motion().with_mass(w) for one, w in zip(self.programs, self._weights)]
+        motion = side_by_side(parts)
+        if not self.partition.common_mean:
+            return motion
+        return motion.with_equations(self.set.G[-len(self._sizes) :])
+
     def moments_of_parts(self, z: Array) -> list[Moments]:
         each = np.split(z, np.cumsum([program.set.G.shape[1] for program in self.programs]))
         return [p.moments(own / w) for p, own, w in zip(self.programs, each, self._weights)]
@@ -117,12 +128,18 @@ class SteepestProgram(SumProgram):
     Under a fixed mean, they also cancel. The columns are those moves in units of the budget.
     """
 
-    def __init__(self, whole: Problem, part: Part, ball: Family, rewrite: str) -> None:
+    def __init__(
+        self, whole: Problem, part: Part, ball: Family, terms: list[Term], rewrite: str
+    ) -> None:
         super().__init__(whole, [part], [part.problem.loss], exact=False)
         self._rewrite, (n, d), L = rewrite, whole.X.shape, part.problem.loss.count
         moves, lengths = cp.Variable(n * d * L), cp.Variable((n, d))
         total = sp.kron(sp.eye_array(n * d), np.ones((1, L)), "csr")
         constraints = [total @ cp.abs(moves) <= cp.vec(lengths, order="C")]
+        self._whole, self._budget = whole, budget_term(terms)
+        if whole.parametric:
+            ball = replace(ball, sigma=first_budget(whole, float(ball.sigma)))
+        self._sigma = ball.sigma
         if ball.kind == "wasserstein":
             constraints.append(cp.sum(_norms(lengths, ball.p)) <= n)
             worth = np.full(n, ball.sigma)
@@ -141,6 +158,11 @@ class SteepestProgram(SumProgram):
         gains = sp.csr_array(sp.diags_array(self._worth) @ scalar.loss.slope_map(scalar.n))
         gains.resize((self.set.G.shape[1] - len(self._worth), gains.shape[1]))
         return earnings_at_x(scalar, gains)
+
+    def motion(self) -> Motion:
+        """The moves, which come after as many masses, are in proportion to the budget."""
+        budget, count = Budget.of(self._budget, self._whole), self.set.G.shape[1] - len(self._worth)
+        return Motion.of_last_columns(self.set, count, (), lambda v: budget.number(v) / self._sigma)
 
     def moments_of_parts(self, z: Array) -> list[Moments]:
         n, L = self.parts[0].problem.n, self.parts[0].problem.loss.count

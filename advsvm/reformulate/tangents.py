@@ -79,7 +79,7 @@ class _LongerPoint:
 
     def constraint(self, c: Constraint) -> Constraint:
         left, right = (rewritten(side, self.rewrite) for side in (c.left, c.right))
-        return Constraint(c.relation, left, right, c.written)
+        return Constraint(c.relation, left, right, c.written, bound=c.bound)
 
     def rewrite(self, node: Node) -> Node:
         if not _has_tangents(node):

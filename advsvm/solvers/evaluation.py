@@ -23,6 +23,7 @@ from advsvm.solvers.retries import Loop
 from advsvm.solvers.route import Route
 from advsvm.solvers.sums import SumLoop
 from advsvm.solvers.tally import Tally
+from advsvm.spec.bounds import at_current_values
 from advsvm.spec.interval import Array
 from advsvm.spec.problem import Problem
 
@@ -35,6 +36,7 @@ FAR_OUT = 8
 
 def evaluate(problem: Problem, options: Options) -> WorstCase:
     """Under ``form="auto"``, the expansion of a sum stands behind its split, up to the cap."""
+    problem = at_current_values(problem)
     rule = plan(problem, options.form)
     if isinstance(rule, Expand) and rule.expanded:
         return evaluate(rule.expanded, options)

@@ -14,6 +14,7 @@ import scipy.sparse as sp
 
 from advsvm.errors import SpecError
 from advsvm.spec.atoms import Expectation
+from advsvm.spec.parameters import current_value, is_parametric
 from advsvm.spec.trees import quote
 
 
@@ -93,7 +94,8 @@ class Adversary:
         moment, and one without holds almost surely. If ``spec`` has a parameter ``row_data``, it
         receives its row's slice of the ``row_data=`` array.
     **params
-        Passed on to ``spec``, and open to ``get_params`` and ``set_params``.
+        Passed on to ``spec``, and open to ``get_params`` and ``set_params``. One may be a
+        ``cp.Parameter``, or an expression of them.
 
     Examples
     --------
@@ -118,8 +120,11 @@ class Adversary:
     def _check(self, params: dict[str, Any]) -> None:
         """Refuse parameters that cannot be right, before they are stored."""
         for name, value in params.items():
-            if isinstance(value, cp.Expression):
-                raise SpecError(f"{name} must be numbers, not a CVXPY expression. Pass its .value.")
+            if isinstance(value, cp.Expression) and not is_parametric(value):
+                raise SpecError(
+                    f"{name} must be numbers or a cp.Parameter, not another CVXPY expression. "
+                    "Pass its .value."
+                )
 
     def _update(self, params: dict[str, Any]) -> None:
         self._check({**self._params, **params})
@@ -174,16 +179,22 @@ class Adversary:
         return twin
 
     def __deepcopy__(self, memo: dict) -> "Adversary":
+        """The copy follows the same ``cp.Parameter``s, since the user could not reach others."""
         twin = copy.copy(self)
+        memo.update({id(value): value for value in self._params.values() if is_parametric(value)})
         twin._params = copy.deepcopy(self._params, memo)
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        """The stored format: ``params``, and for a user's own function a cloudpickle ``spec``."""
+        """The stored format: ``params``, and for a user's own function a cloudpickle ``spec``.
+
+        A ``cp.Parameter`` is stored as its value, since an unpickled one collides with new ones.
+        """
+        stored = with_current_values(self)._params
         if hasattr(type(self), "_spec"):
-            return {"params": self._params}
-        functions = {name: v for name, v in self._params.items() if inspect.isfunction(v)}
-        params = {name: None if name in functions else v for name, v in self._params.items()}
+            return {"params": stored}
+        functions = {name: v for name, v in stored.items() if inspect.isfunction(v)}
+        params = {name: None if name in functions else v for name, v in stored.items()}
         return {"params": params, "spec": cloudpickle.dumps((self._spec, functions))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -239,6 +250,22 @@ class Both(Adversary):
         return f"{self.left!r} & {self.right!r}"
 
 
+def with_current_values(adversary: Adversary) -> Adversary:
+    """The adversary with numbers for its keywords that are ``cp.Parameter``s, as a copy if any is.
+
+    What is no adversary is left for its reader to refuse.
+    """
+    if not isinstance(adversary, Adversary):
+        return adversary
+    changed: dict[str, object] = {}
+    for name, value in adversary._params.items():
+        if is_parametric(value):
+            changed[name] = current_value(value)
+        elif (part := with_current_values(value)) is not value:
+            changed[name] = part
+    return copy.copy(adversary).set_params(**changed) if changed else adversary
+
+
 def _plain(value: Any) -> Any:
     """Lists and tables as arrays: CVXPY transposes a nested list, and pandas takes over ``<=``."""
     if sp.issparse(value):
@@ -253,6 +280,8 @@ def _plain(value: Any) -> Any:
 
 
 def _brief(value: object) -> str:
+    if isinstance(value, cp.Expression):
+        return quote(value)
     array = _plain(value)
     if isinstance(array, np.ndarray):
         return f"<array {array.shape}>" if array.size > 9 else str(array.tolist())

@@ -1,5 +1,6 @@
 """Our own CVXPY atoms."""
 
+import inspect
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -166,6 +167,18 @@ class Risk(_Identity):
 
     def __deepcopy__(self, memo: dict) -> NoReturn:
         self.__reduce__()
+
+
+def solution_is_being_stored() -> bool:
+    """Whether the caller runs within ``Problem.unpack``, which reads the objective after a solve.
+
+    Only then are an expression's hidden variables known to be those of an optimum. CVXPY offers no
+    other sign of it: a term in a slack constraint gets its values in the same way.
+    """
+    frame = inspect.currentframe()
+    while frame and frame.f_code is not cp.Problem.unpack.__code__:
+        frame = frame.f_back
+    return frame is not None
 
 
 def _indicator(constraints: list) -> cp.Expression:

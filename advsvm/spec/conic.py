@@ -42,10 +42,15 @@ class ConicSet:
 
         ``cost`` may be affine in other variables. The first constraint is the equality.
         """
+        y, members = self.dual_variable()
+        return y, [self.G.T @ y + cost == 0, *members]
+
+    def dual_variable(self) -> tuple[cp.Variable, list]:
+        """Return ``y``, and the constraints that keep it in the dual cones."""
         y = cp.Variable(len(self.h), name="multipliers")
         identity, zero = sp.eye_array(y.size, format="csr"), np.zeros(y.size)
         members = [cone.constrain(identity, y, zero, dual=True) for cone in self.cones]
-        return y, [self.G.T @ y + cost == 0, *(c for c in members if c is not None)]
+        return y, [c for c in members if c is not None]
 
     def into_dual(self, y: np.ndarray) -> np.ndarray:
         """Move ``y`` into the dual cones."""

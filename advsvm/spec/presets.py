@@ -1,7 +1,7 @@
 """Named adversaries. Each is an ordinary spec, and gets its speed from its structure alone."""
 
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import cvxpy as cp
 import numpy as np
@@ -11,11 +11,13 @@ from advsvm.errors import SpecError
 from advsvm.spec.adversary import Adversary, E, outer
 from advsvm.spec.arrays import as_floats
 from advsvm.spec.atoms import Frozen
+from advsvm.spec.parameters import is_parametric
 from advsvm.spec.trees import square_root
 
 _RULES = ("auto", "neighbors")
 
 Scale = ArrayLike | str | None
+Size: TypeAlias = float | cp.Expression
 
 
 class _Preset(Adversary):
@@ -28,6 +30,8 @@ class _Preset(Adversary):
             value, least = params[name], int(name == "p")
             if isinstance(value, str) and (value == "inf" if least else value in _RULES):
                 continue
+            if name != "p" and is_parametric(value):  # its value is checked when it is read
+                value = np.zeros(value.shape)
             number = as_floats(value, name, infinite=name == "p")
             if number.ndim:
                 raise SpecError(
@@ -117,13 +121,13 @@ def _scale_of_each_entry(
     return row_data + frozen, frozen
 
 
-def _number(value: float | str) -> float:
+def _number(value: Size | str) -> Size:
     if isinstance(value, str):
         raise SpecError(
             f"{value!r} is chosen from the training data, so only an estimator can use it. "
             "Pass a number, such as a fitted model's sigma_."
         )
-    return float(value)
+    return value if is_parametric(value) else float(value)
 
 
 def _norm(v: cp.Expression, p: float) -> cp.Expression:
@@ -135,7 +139,7 @@ class MeanNorm(_Scaled):
 
     Parameters
     ----------
-    sigma : float, "auto" or "neighbors"
+    sigma : float, cvxpy.Parameter, "auto" or "neighbors"
         In the units of the data. The two rules work only in an estimator.
     p : float
         From 1 to ``np.inf``.
@@ -153,7 +157,7 @@ class MeanNorm(_Scaled):
 
     _unbiased = True
 
-    def __init__(self, sigma: float | str, p: float = 2, scale: Scale = None) -> None:
+    def __init__(self, sigma: Size | str, p: float = 2, scale: Scale = None) -> None:
         super().__init__(sigma=sigma, p=p, scale=scale)
 
     def _bound(self, move: cp.Expression) -> cp.Constraint:
@@ -165,7 +169,7 @@ class MeanSquare(_Scaled):
 
     Parameters
     ----------
-    sigma : float
+    sigma : float or cvxpy.Parameter
         A variance summed over the coordinates, not a standard deviation.
     scale : array of shape (d,) or "row_data", optional
         As in `MeanNorm`.
@@ -180,7 +184,7 @@ class MeanSquare(_Scaled):
 
     _unbiased = True
 
-    def __init__(self, sigma: float, scale: Scale = None) -> None:
+    def __init__(self, sigma: Size, scale: Scale = None) -> None:
         super().__init__(sigma=sigma, scale=scale)
 
     def _bound(self, move: cp.Expression) -> cp.Constraint:
@@ -192,7 +196,7 @@ class Covariance(_Preset):
 
     Parameters
     ----------
-    S : array of shape (d, d)
+    S : array or cvxpy.Parameter of shape (d, d)
         Symmetric and positive semidefinite.
 
     Examples
@@ -201,11 +205,12 @@ class Covariance(_Preset):
     Covariance(S=[[2, 1], [1, 2]])
     """
 
-    def __init__(self, S: ArrayLike) -> None:
+    def __init__(self, S: ArrayLike | cp.Expression) -> None:
         super().__init__(S=S)
 
     def _check(self, params: dict[str, Any]) -> None:
-        S = as_floats(params["S"], "S")
+        S = params["S"]
+        S = np.zeros(S.shape) if is_parametric(S) else as_floats(S, "S")
         S = S.reshape(1, 1) if S.size == 1 else S
         if S.ndim != 2 or len(S) != S.shape[1]:
             raise SpecError(f"S must be a (d, d) matrix, but has shape {S.shape}. Try np.diag(S).")
@@ -215,9 +220,12 @@ class Covariance(_Preset):
             raise SpecError("S is not positive semidefinite. Clip its eigenvalues at zero.")
 
     @staticmethod
-    def _spec(xbar: cp.Expression, x: cp.Expression, S: ArrayLike) -> list:
-        S = np.atleast_2d(as_floats(S, "S"))
-        if len(S) != xbar.size:
+    def _spec(xbar: cp.Expression, x: cp.Expression, S: cp.Expression) -> list:
+        if not is_parametric(S):
+            S = np.atleast_2d(as_floats(S, "S"))
+        elif S.ndim < 2:
+            S = cp.reshape(S, (1, 1), order="C")
+        if S.shape[0] != xbar.size:
             raise SpecError(
                 f"S has shape {S.shape}, but a point has {xbar.size} coordinates. Pass a full "
                 f"symmetric matrix, such as s * np.eye({xbar.size})."
@@ -230,7 +238,7 @@ class Wasserstein(_Scaled):
 
     Parameters
     ----------
-    radius : float
+    radius : float or cvxpy.Parameter
         A length, whatever the order.
     p : float
         The norm that measures a move, from 1 to ``np.inf``.
@@ -251,7 +259,7 @@ class Wasserstein(_Scaled):
 
     _DEFAULTS: ClassVar[dict[str, object]] = {"order": 1, "scale": None}
 
-    def __init__(self, radius: float, p: float = 2, order: int = 1, scale: Scale = None) -> None:
+    def __init__(self, radius: Size, p: float = 2, order: int = 1, scale: Scale = None) -> None:
         super().__init__(radius=radius, p=p, order=order, scale=scale)
 
     def _check(self, params: dict[str, Any]) -> None:
@@ -271,7 +279,12 @@ class Wasserstein(_Scaled):
             cost = cp.sum_squares(move)
         else:
             cost = cp.square(_norm(move, self.p))
-        return E(cost, pooled=True) <= _number(self.radius) ** self.order
+        radius = _number(self.radius)
+        if self.order == 1:
+            return E(cost, pooled=True) <= radius
+        if isinstance(radius, cp.Expression) and not radius.is_nonneg():
+            return E(cost, pooled=True) <= radius * cp.abs(radius)  # a square would hide its sign
+        return E(cost, pooled=True) <= radius**2
 
 
 class Ball(_Scaled):
@@ -292,7 +305,7 @@ class Ball(_Scaled):
       norm(xbar - x, 2) <= 1.0
     """
 
-    def __init__(self, radius: float, p: float = 2, scale: Scale = None) -> None:
+    def __init__(self, radius: Size, p: float = 2, scale: Scale = None) -> None:
         super().__init__(radius=radius, p=p, scale=scale)
 
     def _bound(self, move: cp.Expression) -> cp.Constraint:

@@ -1,6 +1,6 @@
 """A problem as the user wrote it: constraints, a loss, and the rows that they apply to."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import overload
 
@@ -14,7 +14,7 @@ from advsvm.spec.domains import imposed
 from advsvm.spec.evaluation import Evaluator, IntervalEvaluator
 from advsvm.spec.interval import Array, Interval, where
 from advsvm.spec.losses import read_loss
-from advsvm.spec.nodes import Node, rewritten
+from advsvm.spec.nodes import Node, constant, rewritten
 from advsvm.spec.pieces import Loss
 from advsvm.spec.sums import expanded
 from advsvm.spec.tracing import Constraint, trace
@@ -79,6 +79,11 @@ class Problem:
     def pooled(self) -> bool:
         """Whether some budget ties the rows together."""
         return any(c.pooled for c in self.constraints)
+
+    @property
+    def parametric(self) -> bool:
+        """Whether this is a template, with bounds that are to follow the user's parameters."""
+        return any(c.bound for c in self.constraints)
 
     @property
     def shares(self) -> Array:
@@ -167,6 +172,19 @@ def pose(
     names: Array | None = None,
 ) -> Problem:
     """Read and check what a user gives, for a scalar, a point ``(d,)`` or rows ``(n, d)``."""
+    return checked_constraints(read_problem(trace, loss, adversary, x, row_data, weights, names))
+
+
+def read_problem(
+    tracer: Callable[[Adversary, tuple[int, ...], Array | None], tuple[Constraint, ...]],
+    loss: object,
+    adversary: Adversary,
+    x: ArrayLike,
+    row_data: ArrayLike | None = None,
+    weights: Array | None = None,
+    names: Array | None = None,
+) -> Problem:
+    """The problem with the constraints that the ``tracer`` finds, whose numbers are unchecked."""
     X = as_floats(x, "x")
     if X.ndim > 2:
         raise SpecError(f"x has shape {X.shape}. Pass a scalar, a point (d,) or rows (n, d).")
@@ -179,10 +197,15 @@ def pose(
             raise SpecError(f"row_data has shape {data.shape}, but needs {n} rows, as x has.")
     names = np.arange(n) if names is None and X.ndim == 2 else names
     weights, X = np.ones(n) if weights is None else weights, X.reshape(n, -1)
-    constraints = trace(adversary, shape, data)
-    problem = Problem(constraints, read_loss(loss, X, shape, data), shape, X, data, weights, names)
-    at_x = problem.on(X[:, None])
+    constraints = tracer(adversary, shape, data)
+    return Problem(constraints, read_loss(loss, X, shape, data), shape, X, data, weights, names)
+
+
+def checked_constraints(problem: Problem) -> Problem:
+    """Check the numbers in the constraints, and simplify those. A bound that moves comes later."""
+    constraints, at_x = problem.constraints, problem.on(problem.X[:, None])
     for c in (*constraints, *(region.constraint for region in problem.loss.regions)):
+        c = replace(c, right=constant(0.0)) if c.bound else c
         _check_numbers(problem, c, at_x)
         _check_budget(c, at_x)
         if c.relation == "<<":
@@ -235,12 +258,15 @@ def _check_symmetric(problem: Problem, c: Constraint) -> None:
     few = problem if "row_data" in c.slack.uses else problem.take(np.zeros(1, int))
     at = few.on((few.X + noise)[:, None])
     for side in (c.left, c.right):
-        M = at(side)
-        if len(side.shape) == 2:
-            diagonal = np.sqrt(np.abs(np.diagonal(M, axis1=2, axis2=3)))
-            size = np.abs(M) + diagonal[..., None] * diagonal[..., None, :]
-            if (np.abs(M - M.swapaxes(2, 3)) > _ASYMMETRY * size).any():
-                raise c.error(
-                    "the matrix is not symmetric, and CVXPY would constrain only its symmetric "
-                    "part. Pass a symmetric matrix, such as (S + S.T) / 2."
-                )
+        if len(side.shape) == 2 and not is_symmetric(at(side)):
+            raise c.error(
+                "the matrix is not symmetric, and CVXPY would constrain only its symmetric "
+                "part. Pass a symmetric matrix, such as (S + S.T) / 2."
+            )
+
+
+def is_symmetric(M: Array) -> bool:
+    """Whether all of a stack of matrices are, to rounding."""
+    diagonal = np.sqrt(np.abs(np.diagonal(M, axis1=-2, axis2=-1)))
+    size = np.abs(M) + diagonal[..., None] * diagonal[..., None, :]
+    return not (np.abs(M - M.swapaxes(-2, -1)) > _ASYMMETRY * size).any()

@@ -123,7 +123,7 @@ def _terms(constraints: tuple[Constraint, ...], at: Evaluator, d: int) -> list[T
 
 
 def _term(c: Constraint, at: Evaluator, d: int) -> Term | None:
-    if c.relation == "==" and c.moments and not c.pooled and c.slack.size == d:
+    if c.relation == "==" and c.moments and not (c.pooled or c.bound) and c.slack.size == d:
         factor = _displacement(c.slack, at)
         if factor is not None:
             return Term(c, "mean", 2.0, -factor, np.zeros(1), c.slack, factor)

@@ -1,6 +1,6 @@
 """Run a spec once on symbols, and check the constraints that it returns."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -8,12 +8,13 @@ import cvxpy as cp
 import numpy as np
 
 from advsvm.errors import SpecError
-from advsvm.spec.adversary import Adversary
+from advsvm.spec.adversary import Adversary, with_current_values
 from advsvm.spec.atoms import Indicator
 from advsvm.spec.events import as_comparison, spelled_out
 from advsvm.spec.interval import Array
 from advsvm.spec.nodes import Node, difference
-from advsvm.spec.trees import own_shape, quote, read_constraint
+from advsvm.spec.parameters import Bound, Values, current_values, parameters_in
+from advsvm.spec.trees import own_shape, quote, read_constraint, with_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,7 @@ class Constraint:
 
     If a user wrote it, ``written`` is CVXPY's own constraint, and ``symbols`` holds its leaves
     ``xbar``, ``x`` and ``row_data``. If its tree was simplified, ``as_read`` has the one before.
+    If ``right`` is to follow the user's parameters, ``bound`` says how.
     """
 
     relation: str
@@ -30,6 +32,7 @@ class Constraint:
     written: cp.Constraint = None
     symbols: dict[str, cp.Expression] = field(default_factory=dict)
     as_read: "Constraint | None" = None
+    bound: Bound | None = None
 
     @cached_property
     def slack(self) -> Node:
@@ -105,7 +108,15 @@ class Condition:
 def trace(
     adversary: Adversary, shape: tuple[int, ...], row_data: Array | None
 ) -> tuple[Constraint, ...]:
-    """The adversary's constraints on points of one shape."""
+    """The adversary's constraints on points of one shape, at its parameters' current values."""
+    constraints = trace_with_parameters(with_current_values(adversary), shape, row_data)
+    return tuple(at_values(c) if "given" in c.slack.uses else c for c in constraints)
+
+
+def trace_with_parameters(
+    adversary: Adversary, shape: tuple[int, ...], row_data: Array | None
+) -> tuple[Constraint, ...]:
+    """The same with the parameters left in. A constraint that has any is checked by `at_values`."""
     if not isinstance(adversary, Adversary):
         raise SpecError(
             f"Expected an adversary, but got {adversary!r:.80}. Wrap a function in Adversary(...), "
@@ -115,17 +126,38 @@ def trace(
     def constraints(*symbols: cp.Expression) -> list[cp.Constraint]:
         return [c for written in adversary._constraints(*symbols) for c in spelled_out(written)]
 
-    return symbolic(constraints, shape, row_data)
+    found = _on_symbols(constraints, shape, row_data)
+    return tuple(c if _has_only_parameters(c) else _checked(c) for c in found)
+
+
+def at_values(c: Constraint, values: Values | None = None) -> Constraint:
+    """A written constraint as if it held these values, by default the current ones."""
+    if values is None:
+        values = current_values(c.bound.parameters if c.bound else parameters_in(c.slack))
+    return _checked(_constraint(with_values(c.written, values), c.symbols))
+
+
+def _has_only_parameters(c: Constraint) -> bool:
+    """Whether it holds parameters of the user's, and no variable of theirs."""
+    if "given" not in c.slack.uses:
+        return False
+    return not any(node.source.variables() for node in c.slack.walk() if node.op == "given")
 
 
 def symbolic(
     function: Callable[..., Iterable[object]], shape: tuple[int, ...], row_data: Array | None
 ) -> tuple[Constraint, ...]:
     """Read the constraints that ``function(xbar, x, row_data)`` returns on fresh symbols."""
+    return tuple(map(_checked, _on_symbols(function, shape, row_data)))
+
+
+def _on_symbols(
+    function: Callable[..., Iterable[object]], shape: tuple[int, ...], row_data: Array | None
+) -> Iterator[Constraint]:
     xbar, x = cp.Variable(shape, name="xbar"), cp.Parameter(shape, name="x")
     data = None if row_data is None else cp.Parameter(row_data.shape[1:], name="row_data")
     symbols = {"xbar": xbar, "x": x} | ({} if data is None else {"row_data": data})
-    return tuple(_constraint(written, symbols) for written in function(xbar, x, data))
+    return (_constraint(written, symbols) for written in function(xbar, x, data))
 
 
 def _constraint(written: cp.Constraint, symbols: dict[str, cp.Expression]) -> Constraint:
@@ -138,22 +170,24 @@ def _constraint(written: cp.Constraint, symbols: dict[str, cp.Expression]) -> Co
     leaves = {id(symbol): name for name, symbol in symbols.items()}
     written = as_comparison(written)
     try:
-        constraint = Constraint(*read_constraint(written, leaves), written, symbols)
+        return Constraint(*read_constraint(written, leaves), written, symbols)
     except SpecError as error:
         raise SpecError(f"{quote(written)}: {error}") from None
-    fault = _fault(constraint)
-    if fault:
-        raise constraint.error(fault)
-    return constraint
+
+
+def _checked(c: Constraint) -> Constraint:
+    if fault := _fault(c):
+        raise c.error(fault)
+    return c
 
 
 def _fault(c: Constraint) -> str | None:
     outside = c.slack.walk("E")
     if "given" in c.slack.uses:
         return (
-            "it holds a CVXPY variable or parameter of yours. An adversary or a region depends "
-            "only on xbar, x, row_data and numbers. Pass parameters by value. Decisions belong in "
-            "the loss, or in the region of chance(...)."
+            "it holds a CVXPY variable or parameter of yours. An adversary may hold parameters, "
+            "but a region takes only their .value. Decisions belong in the loss, or in the region "
+            "of chance(...)."
         )
     if not c.slack.random:
         return "it does not involve xbar, so the adversary has no say in it. Remove it."

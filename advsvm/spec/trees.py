@@ -341,6 +341,20 @@ def cvxpy_value(expr: cp.Expression, values: dict[int, np.ndarray]) -> np.ndarra
     return np.reshape(value.toarray() if sp.issparse(value) else value, expr.shape)
 
 
+def with_values(written: cp.Constraint, values: dict[int, np.ndarray]) -> cp.Constraint:
+    """A copy of a constraint, with constants in place of the leaves of those ids."""
+    copies = {leaf: cp.Constant(value) for leaf, value in values.items()}
+
+    def copied(expr: cp.Expression) -> cp.Expression:
+        if id(expr) not in copies:
+            args = [copied(arg) for arg in expr.args]
+            same = all(new is old for new, old in zip(args, expr.args))
+            copies[id(expr)] = expr if same else expr.copy(args)
+        return copies[id(expr)]
+
+    return type(written)(*map(copied, written.args))
+
+
 def _written_norm(expr: cp.Expression, v: np.ndarray) -> np.ndarray:
     """CVXPY rounds ``p`` to a fraction, and lets a high power overflow. We mean the ``p`` given."""
     if expr.original_p <= 1:

@@ -39,7 +39,7 @@ def _stated_mean(c: Constraint) -> Node | None:
     """The ``m`` of ``E(xbar) == m``."""
     for mean, value in ((c.left, c.right), (c.right, c.left)):
         states = c.relation == "==" and mean.op == "E" and mean.args[0].op == "xbar"
-        if states and not (c.pooled or value.random):
+        if states and not (c.pooled or c.bound or value.random):
             return Node("add", mean.shape, (value, constant(np.zeros(mean.shape))))
     return None
 

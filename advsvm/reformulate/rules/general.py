@@ -23,11 +23,13 @@ from advsvm.reformulate.domains import check_domains
 from advsvm.reformulate.exactness import relaxed
 from advsvm.reformulate.lowering import Lowering
 from advsvm.reformulate.means import stated_means
+from advsvm.reformulate.motion import Motion
 from advsvm.reformulate.relaxation import Relaxation, matrix_order, relax
 from advsvm.reformulate.rule import Higher, Moments, Program, Rule
 from advsvm.reformulate.scaling import Scaling, choose_scaling, power_of_two, room_about
 from advsvm.reformulate.sizes import check_size
 from advsvm.reformulate.space import Layout, Level
+from advsvm.reformulate.stretching import stretched, template_scaling
 from advsvm.spec.interval import Array, spread_to
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Constraint
@@ -38,7 +40,7 @@ THIN = 2.0**-40
 
 class General(Rule):
     forms: ClassVar[tuple[str, ...]] = ("cone", "auto", "lmi")
-    takes_features = True
+    takes_features = takes_templates = True
 
     def refusal(self) -> str | None:
         return None
@@ -112,7 +114,8 @@ class GeneralProgram(Program):
         if monomials and full:
             check_size(atoms, matrix_order(monomials) - 1, True)
         check_size(atoms, problem.d, arrows)
-        self.scaling = scaling or choose_scaling(problem)
+        choose = template_scaling if problem.parametric else choose_scaling
+        self.scaling = scaling or choose(problem)
         check_domains(problem, self.scaling.centre)
         self.room = find_room(problem, self.cells, problem.enclose(self.scaling.centre[:, None]))
         self.occupied = ~self.room.empty
@@ -125,7 +128,8 @@ class GeneralProgram(Program):
         if not full:
             check_size(atoms, int((~self.space.perturbs).sum()), False)
         space = self.space
-        self.assembly = Assembly(space, self.occupied, space.total_mass, space.features)
+        moving = [row for c in space.held for row in space.rows[c]]
+        self.assembly = Assembly(space, self.occupied, space.total_mass, space.features, moving)
         self.set = self.assembly.set
 
     @cached_property
@@ -152,6 +156,11 @@ class GeneralProgram(Program):
         return steps + ["write second-order cones as LMIs"] * (
             space.epigraphs.lmi and bool(space.bounded)
         )
+
+    def motion(self) -> Motion:
+        if not self.problem.parametric:  # a part of a sum may have none of the bounds
+            return Motion.still(self.set)
+        return stretched(self.space, self.assembly)
 
     def _layout(self, anchors: Array | None) -> Layout:
         """An atom that is expected far away is centred there, in steps as long as that distance."""

@@ -22,6 +22,13 @@ from advsvm.certify.candidate import DualPoint
 from advsvm.errors import SpecError
 from advsvm.reformulate.elliptical import Elliptical
 from advsvm.reformulate.means import stated_means
+from advsvm.reformulate.motion import Motion
+from advsvm.reformulate.moving_ellipsoids import (
+    drift_moves,
+    first_root,
+    line_motion,
+    stays_elliptical,
+)
 from advsvm.reformulate.rule import Moments, Program, Rule
 from advsvm.reformulate.scaling import Scaling
 from advsvm.spec.cones import Cone, merge
@@ -44,16 +51,19 @@ class Line:
 
 class OneDirection(Rule):
     forms = ("reduced", "auto")
+    takes_templates = True
 
     @cached_property
     def _spec(self) -> Elliptical | None:
-        return Elliptical.of(self.whole)
+        spec = Elliptical.of(self.whole)
+        return spec if spec and stays_elliptical(spec) else None
 
     @cached_property
     def _line(self) -> Line | None:
         loss, spec = self.whole.loss, self._spec
         # `Span` has the cheaper way back to a fixed matrix, and needs only numbers in the loss.
-        if spec is None or not loss.convex or (spec.fixes_matrix and not loss.symbolic):
+        has_span = not (loss.symbolic or self.whole.parametric)
+        if spec is None or not loss.convex or (spec.fixes_matrix and has_span):
             return None
         line = _common_line(self.whole, spec.fixes_mean)
         return line if line and line.multiples.any() else None
@@ -107,12 +117,15 @@ class _LineProgram(Program):
         limits = [("zero", [-1, 0, 0], 1.0), ("nonneg", [0, 0, -1], 1.0)]
         if spec.fixes_mean:
             limits.append(("zero", [0, -1, 0], 0.0))
+        elif drift_moves(spec):  # `motion` gives the constants
+            limits += [("nonneg", [0, -1, 0], 0.0), ("nonneg", [0, 1, 0], 0.0)]
         elif spec.drift < 1:
             limits += [("nonneg", [0, -1, 0], spec.drift), ("nonneg", [0, 1, 0], spec.drift)]
         kinds, coefficients, constants = zip(*limits)
         self.on_sums = np.array(coefficients, float)
 
-        rank, count = spec.R.shape[1], n * len(limits)
+        self.root = first_root(spec)
+        rank, count = self.root.shape[1], n * len(limits)
         atoms = sp.vstack(
             [
                 sp.kron(sp.eye_array(n), np.tile(self.on_sums, L)),
@@ -152,8 +165,13 @@ class _LineProgram(Program):
         scores, margins = loss.score_map(self.spec.centre)
         where = 3 * np.arange(count), np.arange(count)
         by_mass = sp.csr_array((np.repeat(self.weights, loss.count), where), (3 * count, count))
-        M = sp.vstack([by_mass @ scores, sp.csr_array(self.spec.R.T) @ self._direction], "csr")
-        return M, np.r_[by_mass @ margins, np.zeros(self.spec.R.shape[1])]
+        M = sp.vstack([by_mass @ scores, sp.csr_array(self.root.T) @ self._direction], "csr")
+        return M, np.r_[by_mass @ margins, np.zeros(self.root.shape[1])]
+
+    def motion(self) -> Motion:
+        """The last two limits of each row are those on the mean, if that has an ellipsoid."""
+        limits = np.arange(self.spec.problem.n * len(self.on_sums)).reshape(-1, len(self.on_sums))
+        return line_motion(self.spec, self.set, limits[:, -2:].ravel())
 
     def moments(self, z: Array) -> Moments:
         spec, (atoms, u) = self.spec, np.split(z, [3 * len(self.gains)])

@@ -14,6 +14,7 @@ import scipy.sparse as sp
 
 from advsvm.certify.budget import LIMIT_COST
 from advsvm.certify.candidate import Atoms, Candidate, DualPoint
+from advsvm.reformulate.motion import Motion, side_by_side
 from advsvm.reformulate.relaxation import is_convex
 from advsvm.reformulate.rule import Moments, Program, Reduction, Rule
 from advsvm.reformulate.rules.general import General
@@ -29,6 +30,7 @@ _REWRITE = "share the multipliers among the rows"
 
 class Shared(Rule):
     forms = ("reduced", "auto")
+    takes_templates = True
 
     def refusal(self) -> str | None:
         loss = self.whole.loss
@@ -128,6 +130,10 @@ class _SharedProgram(Program):
         loss = self.problem.loss
         slopes = Loss(loss.A, loss.b).slope_map(1)
         return earnings_at_x(self.problem, self.unit.cost_map()[0][:, : slopes.shape[0]] @ slopes)
+
+    def motion(self) -> Motion:
+        masses = Motion.still(simplices(self.problem))
+        return side_by_side([masses, self.unit.motion().with_mass(self.problem.n)])
 
     def moments(self, z: Array) -> Moments:
         n, L, d = self.problem.n, self.problem.loss.count, self.problem.d

@@ -21,6 +21,7 @@ from advsvm.certify.candidate import DualPoint
 from advsvm.certify.parts import Part, by_term
 from advsvm.certify.split import by_coordinate, loss_by_coordinate
 from advsvm.reformulate.means import stated_means
+from advsvm.reformulate.motion import same_on_all_rows
 from advsvm.reformulate.rule import Partition, Rule
 from advsvm.reformulate.sums import Compiler, JointProgram, SteepestProgram, SumProgram
 from advsvm.reformulate.terms import budget_term
@@ -44,7 +45,7 @@ class SumRule(Rule):
     """Its parts are planned from the start. ``relaxed`` says why it gives only a bound, if so."""
 
     forms: ClassVar[tuple[str, ...]] = ("reduced", "auto", "cone", "lmi")
-    takes_features = takes_sums = True
+    takes_features = takes_sums = takes_templates = True
     rewrite = "split by coordinate"
     relaxed: tuple[str, ...] = ()
 
@@ -115,14 +116,16 @@ class WeightedSplit(SumRule):
     relaxed = (f"the norm to a weighted sum, since the loss has over {MAX_PIECES} pieces",)
 
     def refusal(self) -> str | None:
-        return None if self._splits() else "a budget on a norm, and a loss that splits"
+        if self._splits() and same_on_all_rows(self.terms):
+            return None
+        return "a budget on a norm, and a loss that splits"
 
     def program(self, compiler: Compiler) -> SumProgram:
         if self.family and self._is_tight:
             rewrite = "split by coordinate, and charge the steepest slopes"
             parts = self._of_whole.parts
             part = parts[0] if len(parts) == 1 else loss_by_coordinate(self.whole)
-            return SteepestProgram(self.whole, part, self.family, rewrite)
+            return SteepestProgram(self.whole, part, self.family, self.terms or [], rewrite)
         return super().program(compiler)
 
     @property

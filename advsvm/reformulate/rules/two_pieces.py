@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from advsvm.certify.budget import CURVATURE_MARGIN
 from advsvm.certify.candidate import DualPoint
 from advsvm.reformulate.forms import positive
+from advsvm.reformulate.motion import Budget, Motion, same_on_all_rows
 from advsvm.reformulate.rule import Moments, Program, Rule
 from advsvm.reformulate.simplices import earnings_at_x
 from advsvm.reformulate.terms import budget_term, term_dual, term_scaling
@@ -33,13 +34,14 @@ def two_masses(scores: Array, variance: Array) -> Array:
 
 class TwoPieces(Rule):
     forms = ("reduced", "auto")
+    takes_templates = True
 
     def refusal(self) -> str | None:
         loss, kind = self.whole.loss, self.family and self.family.kind
         bounded = kind == "square" or (
             kind == "covariance" and budget_term(self.terms or []).constraint.relation == "<<"
         )
-        if bounded and loss.convex and loss.A.shape[:2] == (1, 2):
+        if bounded and loss.convex and loss.A.shape[:2] == (1, 2) and same_on_all_rows(self.terms):
             return None
         return "two pieces under a fixed mean and a bound on the variance or covariance"
 
@@ -68,6 +70,9 @@ class _TwoPieceProgram(Program):
         else:
             self.lengths, self.root = np.ones(n), sp.csr_array(square_root(self.matrix))
             self.scaling = term_scaling(problem, np.sqrt(np.diag(self.matrix)))
+        if problem.parametric:  # the size of the moves is left to `motion`
+            self.lengths = np.full(n, self.lengths.max() or 1.0)
+            self.root = sp.eye_array(problem.d)
         self.unit = self.lengths.max() or 1.0
         self.budget = n * problem.shares * self.lengths / self.unit
         rank = self.root.shape[1]
@@ -93,6 +98,15 @@ class _TwoPieceProgram(Program):
         moves = self.unit / 2 * self.root.T @ (slopes[d:] - slopes[:d])
         radii = sp.csr_array((self.problem.n, moves.shape[1]))
         return earnings_at_x(self.problem, sp.vstack([radii, moves], "csr"))
+
+    def motion(self) -> Motion:
+        """The total move is in proportion to the root of the variance, or of the matrix."""
+        budget, d = Budget.of(budget_term(self.terms), self.problem), self.problem.d
+        if self.matrix is not None:
+            return Motion.of_last_columns(self.set, d, (d, d), budget.root)
+        return Motion.of_last_columns(
+            self.set, d, (), lambda values: np.sqrt(budget.number(values)) / self.unit
+        )
 
     def moments(self, z: Array) -> Moments:
         n = self.problem.n

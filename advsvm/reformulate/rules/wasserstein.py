@@ -15,6 +15,7 @@ import scipy.sparse as sp
 
 from advsvm.certify.budget import CURVATURE_MARGIN, LIMIT_COST
 from advsvm.certify.candidate import Atoms, Candidate, DualPoint
+from advsvm.reformulate.motion import Budget, Motion, first_budget
 from advsvm.reformulate.rule import Formula, Moments, Program, Rule
 from advsvm.reformulate.rules.general import General
 from advsvm.reformulate.simplices import earnings_at_x, simplices
@@ -43,6 +44,7 @@ class Steepest(Rule):
 
 class PooledBall(Steepest):
     forms = ("reduced", "auto")
+    takes_templates = True
 
     def refusal(self) -> str | None:
         if super().refusal() or self.whole.loss.A.shape[0] > 1:
@@ -92,7 +94,8 @@ class _PooledProgram(Program):
         self.movers = problem.loss.kinds(problem.n)[0]
         pieces = len(self.movers) * problem.loss.count
         flat = Loss(Interval(np.zeros((1, pieces, problem.d))), Interval(np.zeros((1, pieces))))
-        one = pose(flat, Wasserstein(float(ball.sigma), ball.p), np.zeros(problem.d))
+        self.radius = first_budget(problem, float(ball.sigma))
+        one = pose(flat, Wasserstein(self.radius, ball.p), np.zeros(problem.d))
         self.unit = General(one, "cone", None).apply(one)
         self.set = simplices(problem).beside(replace(self.unit.set, h=problem.n * self.unit.set.h))
         self.scaling = term_scaling(problem, self.unit.scaling.step)
@@ -106,6 +109,11 @@ class _PooledProgram(Program):
         slopes = loss.take(self.movers).slope_map(len(self.movers))
         slopes.resize((slopes.shape[0], loss.coefficients().size))  # θ has every row's offsets
         return earnings_at_x(self.problem, self.unit.cost_map()[0][:, : slopes.shape[0]] @ slopes)
+
+    def motion(self) -> Motion:
+        """The moves are in proportion to the radius."""
+        radius, count = Budget.of(self.terms[0], self.problem), self.unit.set.G.shape[1]
+        return Motion.of_last_columns(self.set, count, (), lambda v: radius.number(v) / self.radius)
 
     def moments(self, z: Array) -> Moments:
         n, L, d = self.problem.n, self.problem.loss.count, self.problem.d

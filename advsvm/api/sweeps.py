@@ -1,0 +1,132 @@
+"""A program whose numbers follow the user's parameters, so that CVXPY compiles it only once."""
+
+import warnings
+from dataclasses import replace
+from functools import cached_property, partial
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from advsvm.certify.budget import CANCELLATION
+from advsvm.certify.candidate import Atoms
+from advsvm.certify.lower import Measurement
+from advsvm.errors import UncertifiedWarning
+from advsvm.reformulate.motion import Factor, Factors
+from advsvm.reformulate.planner import Compiled
+from advsvm.solvers.backend import maximise
+from advsvm.solvers.diagnosis import refuse_empty
+from advsvm.spec.bounds import SlackAt, at_current_values, parameters_of, without_bounds
+from advsvm.spec.conic import ConicSet
+from advsvm.spec.interval import Array
+from advsvm.spec.parameters import Values, current_values, fingerprint
+from advsvm.spec.pieces import Loss
+from advsvm.spec.problem import Problem, is_symmetric
+from advsvm.spec.trees import square_root
+
+
+class Sweep:
+    """The two sides of a template's program, with ``conic`` for its cones.
+
+    Each factor of its motion is a ``cp.CallbackParam``, which CVXPY reads before every solve. The
+    first of them to meet new values checks those, and works out all the factors.
+    """
+
+    def __init__(self, template: Problem, compiled: Compiled, conic: ConicSet) -> None:
+        self._template, self._compiled, self._conic = template, compiled, conic
+        self._motion, self._parameters = compiled.program.motion(), parameters_of(template)
+        self._slacks = [SlackAt(c, template, template.X) for c in template.moments if c.bound]
+        self._latest: tuple[bytes, Factors] | None = None
+        name = f"a function of {' and '.join(p.name() for p in self._parameters)}"
+        self._symbols = {
+            factor: cp.CallbackParam(partial(self._value_of, factor), factor.shape, name=name)
+            for factor in self._motion.factors
+        }
+        if fingerprint(self._parameters) is not None:
+            refuse_empty(at_current_values(template))
+
+    def dual(self) -> tuple[cp.Expression, list[cp.Constraint], cp.Expression | Array]:
+        """The objective, the constraints and the cost. Only the first constraint has that cost."""
+        compiled, motion, symbols = self._compiled, self._motion, self._symbols
+        M, offset = compiled.cost_map
+        coefficients, ties = _without_parameters(compiled.problem.loss.coefficients())
+        cost = motion.gain.times((M @ coefficients + offset) / compiled.unit, symbols)
+        y, members = self._conic.dual_variable()
+        balance = motion.G.transpose_times(y, symbols) + cost
+        h = motion.h.scaled(compiled.unit / compiled.problem.n)
+        objective = h.transpose_times(y, symbols)[0] + compiled.constant
+        return objective, [(cp.hstack([balance, *ties]) if ties else balance) == 0, *members], cost
+
+    def primal(self, z: cp.Variable) -> tuple[cp.Expression, list[cp.Constraint]]:
+        """The point in the units of the fixed costs, and the constraints on it."""
+        motion, symbols, height = self._motion, self._symbols, len(self._conic.h)
+        slack = motion.G.times(z, symbols) + motion.h.times(np.ones(1), symbols)
+        identity, zero = sp.eye_array(height, format="csr"), np.zeros(height)
+        constraints = replace(self._conic, G=identity, h=zero).constraints(slack)
+        point = motion.gain.transpose_times(z, symbols)
+        theta = self._compiled.problem.loss.theta
+        if theta is None or not theta.parameters():
+            return point, constraints
+        point, ties = _without_parameters(point)
+        return point, [*constraints, *(tie == 0 for tie in ties)]
+
+    def _value_of(self, factor: Factor) -> Array | float | None:
+        if (key := fingerprint(self._parameters)) is None:
+            return None
+        if self._latest is None or self._latest[0] != key:
+            self._latest = key, self._checked_factors(current_values(self._parameters))
+        return self._latest[1][factor]
+
+    def _checked_factors(self, values: Values) -> Factors:
+        """An empty adversary has no worst case, and would make a chance constraint say nothing."""
+        slacks = [slack(values) for slack in self._slacks]
+        for c, slack in zip((one.constraint for one in self._slacks), slacks):
+            if not np.isfinite(slack).all():
+                raise c.error("the bound is not finite. Give the parameter another value.")
+            if c.semidefinite and not is_symmetric(slack.reshape(-1, *c.slack.shape)):
+                raise c.error("the bound is not symmetric. Give the parameter a symmetric value.")
+        factors = self._motion.read(values)
+        if self._motion.may_be_empty and not (self._may_stay(slacks) or self._solvable(factors)):
+            refuse_empty(at_current_values(self._template))
+            warnings.warn(
+                "A solver finds no distribution that meets the adversary's constraints at these "
+                "values of its parameters. Check them with worst_case.",
+                UncertifiedWarning,
+                stacklevel=2,
+            )
+        return factors
+
+    def _may_stay(self, slacks: list[Array]) -> bool:
+        """Whether the adversary may leave every row where it is."""
+        for c, slack in zip((one.constraint for one in self._slacks), slacks):
+            if c.semidefinite:
+                holds = all(square_root(S) is not None for S in slack.reshape(-1, *c.slack.shape))
+            else:
+                holds = bool((slack == 0 if c.relation == "==" else slack >= 0).all())
+            if not holds:
+                return False
+        return self._others_allow_staying
+
+    @cached_property
+    def _others_allow_staying(self) -> bool:
+        others = without_bounds(self._template).with_loss(Loss.flat(self._template.d))
+        with np.errstate(all="ignore"):
+            residuals = Measurement(others, Atoms.at(others.X)).worst_residual()
+        return bool((residuals <= CANCELLATION).all())
+
+    def _solvable(self, factors: Factors) -> bool:
+        G, h = self._motion.G.value(factors), self._motion.h.times(np.ones(1), factors)
+        return maximise(replace(self._conic, G=G, h=h), np.zeros(G.shape[1])) is not None
+
+
+def _without_parameters(
+    vector: cp.Expression | Array,
+) -> tuple[cp.Expression | Array, list[cp.Expression]]:
+    """The vector, or a variable in its place and their difference.
+
+    DPP allows no product of two expressions that both hold parameters.
+    """
+    if not (isinstance(vector, cp.Expression) and vector.parameters()):
+        return vector, []
+    copy = cp.Variable(vector.size)
+    return copy, [copy - vector]
