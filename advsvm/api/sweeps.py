@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -12,17 +13,29 @@ from advsvm.certify.budget import CANCELLATION
 from advsvm.certify.candidate import Atoms
 from advsvm.certify.lower import Measurement
 from advsvm.errors import UncertifiedWarning
-from advsvm.reformulate.motion import Factor, Factors
+from advsvm.reformulate.motion import Factor, Factors, MovingMatrix, Symbols
 from advsvm.reformulate.planner import Compiled
+from advsvm.reformulate.scaling import power_of_two
 from advsvm.solvers.backend import maximise
 from advsvm.solvers.diagnosis import refuse_empty
 from advsvm.spec.bounds import SlackAt, at_current_values, parameters_of, without_bounds
 from advsvm.spec.conic import ConicSet
+from advsvm.spec.decisions import at_zero
 from advsvm.spec.interval import Array
 from advsvm.spec.parameters import Values, current_values, fingerprint
 from advsvm.spec.pieces import Loss
 from advsvm.spec.problem import Problem, is_symmetric
 from advsvm.spec.trees import square_root
+
+_ONE = Factor()  # of the fixed terms, so that they too can be given another unit
+
+
+class _Reading(NamedTuple):
+    """The factors and the multipliers' unit, at the parameters' values with this fingerprint."""
+
+    key: bytes
+    factors: Factors
+    unit: float
 
 
 class Sweep:
@@ -36,46 +49,59 @@ class Sweep:
         self._template, self._compiled, self._conic = template, compiled, conic
         self._motion, self._parameters = compiled.program.motion(), parameters_of(template)
         self._slacks = [SlackAt(c, template, template.X) for c in template.moments if c.bound]
-        self._latest: tuple[bytes, Factors] | None = None
-        name = f"a function of {' and '.join(p.name() for p in self._parameters)}"
-        self._symbols = {
-            factor: cp.CallbackParam(partial(self._value_of, factor), factor.shape, name=name)
-            for factor in self._motion.factors
-        }
+        M, offset = compiled.cost_map
+        self._first_costs = M @ at_zero(compiled.problem.loss) + offset
+        self._latest: _Reading | None = None
         if fingerprint(self._parameters) is not None:
             refuse_empty(at_current_values(template))
 
     def dual(self) -> tuple[cp.Expression, list[cp.Constraint], cp.Expression | Array]:
         """The objective, the constraints and the cost. Only the first constraint has that cost."""
-        compiled, motion, symbols = self._compiled, self._motion, self._symbols
+        compiled, G = self._compiled, self._motion.G
+        gain, h = self._motion.gain.with_factor(_ONE), self._motion.h.with_factor(_ONE)
         M, offset = compiled.cost_map
         coefficients, ties = _without_parameters(compiled.problem.loss.coefficients())
-        cost = motion.gain.times((M @ coefficients + offset) / compiled.unit, symbols)
+        cost = gain.times(M @ coefficients + offset, self._symbols(gain, power=-1))
         y, members = self._conic.dual_variable()
-        balance = motion.G.transpose_times(y, symbols) + cost
-        h = motion.h.scaled(compiled.unit / compiled.problem.n)
-        objective = h.transpose_times(y, symbols)[0] + compiled.constant
+        balance = G.transpose_times(y, self._symbols(G)) + cost
+        h = h.scaled(1 / compiled.problem.n)
+        objective = h.transpose_times(y, self._symbols(h, power=1))[0] + compiled.constant
         return objective, [(cp.hstack([balance, *ties]) if ties else balance) == 0, *members], cost
 
     def primal(self, z: cp.Variable) -> tuple[cp.Expression, list[cp.Constraint]]:
         """The point in the units of the fixed costs, and the constraints on it."""
-        motion, symbols, height = self._motion, self._symbols, len(self._conic.h)
-        slack = motion.G.times(z, symbols) + motion.h.times(np.ones(1), symbols)
+        G, h, gain, height = self._motion.G, self._motion.h, self._motion.gain, len(self._conic.h)
+        slack = G.times(z, self._symbols(G)) + h.times(np.ones(1), self._symbols(h))
         identity, zero = sp.eye_array(height, format="csr"), np.zeros(height)
         constraints = replace(self._conic, G=identity, h=zero).constraints(slack)
-        point = motion.gain.transpose_times(z, symbols)
+        point = gain.transpose_times(z, self._symbols(gain))
         theta = self._compiled.problem.loss.theta
         if theta is None or not theta.parameters():
             return point, constraints
         point, ties = _without_parameters(point)
         return point, [*constraints, *(tie == 0 for tie in ties)]
 
-    def _value_of(self, factor: Factor) -> Array | float | None:
+    def _symbols(self, matrix: MovingMatrix, power: int = 0) -> Symbols:
+        """A parameter for each factor, times that power of the multipliers' unit."""
+        name = f"a function of {' and '.join(p.name() for p in self._parameters)}"
+        return {
+            f: cp.CallbackParam(partial(self._value_of, f, power), f.shape, name=name)
+            for f in matrix.factors
+        }
+
+    def _value_of(self, factor: Factor, power: int) -> Array | float | None:
         if (key := fingerprint(self._parameters)) is None:
             return None
-        if self._latest is None or self._latest[0] != key:
-            self._latest = key, self._checked_factors(current_values(self._parameters))
-        return self._latest[1][factor]
+        if self._latest is None or self._latest.key != key:
+            factors = {_ONE: 1.0, **self._checked_factors(current_values(self._parameters))}
+            self._latest = _Reading(key, factors, self._unit(factors))
+        return self._latest.factors[factor] * self._latest.unit**power
+
+    def _unit(self, factors: Factors) -> float:
+        """By the mean of the costs. Their median would vanish with the budget."""
+        sizes = np.abs(self._motion.gain.times(self._first_costs, factors))
+        size = power_of_two(sizes[sizes > 0].mean()) if sizes.any() else 1.0
+        return self._compiled.unit_for(float(size))
 
     def _checked_factors(self, values: Values) -> Factors:
         """An empty adversary has no worst case, and would make a chance constraint say nothing."""

@@ -21,9 +21,14 @@ _LARGEST_EXPONENT = 700  # beyond it exp overflows
 
 
 class Homogeneous(NamedTuple):
-    """The ``columns`` and ``rows`` of the epigraph of a function of some ``degree``."""
+    """The ``columns`` and ``rows`` of the epigraph of a function of some ``degree``.
+
+    The first ``size`` columns are its values, each of an equal share of the argument's entries.
+    A maximum lists no rows, and only the part of its argument that moves.
+    """
 
     degree: float
+    size: int
     argument: Form
     columns: slice
     rows: slice
@@ -80,7 +85,7 @@ class Epigraphs:
             return total([scaled(value, size), scaled(arg, -np.log(unit))])
         k = degree(node) or 1.0
         columns, rows = slice(width, self.space.width), slice(height, self.space.height)
-        self.homogeneous.append(Homogeneous(k, arg, columns, rows))
+        self.homogeneous.append(Homogeneous(k, node.size, arg, columns, rows))
         return scaled(value, (size if k > 0 else unit) ** k)
 
     def _square(self, node: Node, arg: Form) -> Form:
@@ -97,6 +102,9 @@ class Epigraphs:
         space, k = self.space, node.args[0].shape[1]
         top = space.offsets(table).reshape(space.lines, -1, k).max(axis=2)
         unit = space.sizes(table, with_constant=False).reshape(space.lines, -1, k).max(axis=2)
+        columns = slice(space.width, space.width + node.size)
+        moving = table.only(table.col > 0)
+        self.homogeneous.append(Homogeneous(1.0, node.size, moving, columns, slice(0)))
         value = total([constant(top), scaled(space.fresh(node.size, 1), unit)])
         leads = total([value.take(np.repeat(np.arange(value.shape[0]), k)), -table])
         space.require(scaled(leads, 1 / positive(space.sizes(leads))), "nonneg")
@@ -105,7 +113,7 @@ class Epigraphs:
     def _huber(self, node: Node, arg: Form) -> Form:
         """The least ``v² + 2M|w|`` with ``v + w = arg``. The smaller part gets the new column."""
         size, M = self.space.sizes(arg), node.data
-        inner = size < M
+        inner = (size < M) & (not self.space.problem.parametric)  # v alone is small at any bound
         shift = scaled(self.space.fresh(node.size), np.where(inner, -(size**2) / (M or 1), M))
         v = total([scaled(arg, inner), shift])
         w = total([scaled(arg, ~inner), -shift])

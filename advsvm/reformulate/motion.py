@@ -58,6 +58,10 @@ class MovingMatrix:
         left, _, right = self.terms[0]
         return left.shape[0], (left if right is None else right).shape[1]
 
+    @property
+    def factors(self) -> list[Factor]:
+        return list(dict.fromkeys(term.factor for term in self.terms if term.factor))
+
     def times(self, vector: cp.Expression | Array, symbols: Symbols) -> cp.Expression | Array:
         images = []
         for left, factor, right in self.terms:
@@ -86,6 +90,10 @@ class MovingMatrix:
 
     def scaled(self, number: float) -> "MovingMatrix":
         return MovingMatrix(tuple(term._replace(left=number * term.left) for term in self.terms))
+
+    def with_factor(self, factor: Factor) -> "MovingMatrix":
+        """The matrix with this factor in each term that has none."""
+        return MovingMatrix(tuple(t._replace(factor=t.factor or factor) for t in self.terms))
 
     def placed(self, row: int, column: int, shape: tuple[int, int]) -> tuple[Product, ...]:
         """Its terms, as the block at that place of a larger matrix."""
@@ -135,11 +143,6 @@ class Motion:
             moving = Product(sp.csr_array(last.T @ last), factor)
         gain = MovingMatrix((Product(sp.csr_array(first.T @ first)), moving))
         return replace(cls.still(conic), gain=gain, readings=(lambda v: {factor: read(v)},))
-
-    @property
-    def factors(self) -> list[Factor]:
-        terms = (*self.G.terms, *self.h.terms, *self.gain.terms)
-        return list(dict.fromkeys(term.factor for term in terms if term.factor))
 
     def read(self, values: Values) -> Factors:
         return {f: value for reading in self.readings for f, value in reading(values).items()}

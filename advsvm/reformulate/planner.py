@@ -22,6 +22,7 @@ from advsvm.reformulate.rules.furthest_point import FurthestPoint
 from advsvm.reformulate.rules.general import General, OnEdge
 from advsvm.reformulate.rules.half_spaces import HalfSpaces
 from advsvm.reformulate.rules.one_direction import OneDirection
+from advsvm.reformulate.rules.pooled_moves import PooledMoves
 from advsvm.reformulate.rules.pooled_square import PooledSquare
 from advsvm.reformulate.rules.shared import Shared
 from advsvm.reformulate.rules.simplex import Simplex
@@ -64,6 +65,7 @@ RULES: tuple[type[Rule], ...] = (
     TwoPieces,
     Shared,
     PooledBall,
+    PooledMoves,
     OneDirection,
     Span,
     OnEdge,
@@ -157,7 +159,11 @@ class Compiled:
         The user's decisions cannot be rescaled, and the best ones may cancel most of the size.
         With them, the multipliers and the objective each take a square root of it.
         """
-        return float(power_of_two(self.size**0.5)) if self.problem.loss.symbolic else self.size
+        return self.unit_for(self.size)
+
+    def unit_for(self, size: float) -> float:
+        """The same if the costs had another size."""
+        return float(power_of_two(size**0.5)) if self.problem.loss.symbolic else size
 
     @property
     def rewrites(self) -> list[str]:

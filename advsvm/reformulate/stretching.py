@@ -17,13 +17,13 @@ import scipy.sparse as sp
 
 from advsvm.errors import UncertifiedWarning
 from advsvm.reformulate.assembly import Assembly
-from advsvm.reformulate.forms import Form
 from advsvm.reformulate.functions import Homogeneous
 from advsvm.reformulate.lowering import Lowering
 from advsvm.reformulate.means import stated_means
 from advsvm.reformulate.motion import Factor, Factors, Motion, MovingMatrix, Product
 from advsvm.reformulate.scaling import Scaling, choose_scaling, power_of_two, room_about
 from advsvm.spec.bounds import SlackAt, parameters_of, shared_line, with_bounds, without_bounds
+from advsvm.spec.derivatives import dependence
 from advsvm.spec.interval import Array
 from advsvm.spec.parameters import Bound, Values
 from advsvm.spec.problem import Problem
@@ -36,8 +36,8 @@ LEAST_STRETCH = 2.0**-30
 """Where nothing can move. The dual's optimum is then only a limit, which this brings within a
 solver's tolerance."""
 
-MOST_MISFIT = 2.0**10
-"""The ratio of a unit to the move that it measures. Beyond it a square has lost six digits."""
+MOST_MISFIT = 2.0**15
+"""The ratio of a column's unit to its values. Beyond it, Clarabel has erred by 1e-4 and more."""
 
 
 def template_scaling(template: Problem) -> Scaling:
@@ -47,24 +47,22 @@ def template_scaling(template: Problem) -> Scaling:
     """
     kept = [c for c in template.constraints if not c.bound or c.curved or c.bound.has_value]
     first = choose_scaling(replace(template, constraints=tuple(kept)))
-    lasting = without_bounds(template)
-    room = room_about(lasting, first.centre)
-    step = first.step
-    if not (step > 0).all():
-        unbounded = choose_scaling(lasting).step
-        step = np.where(step > 0, step, np.where(unbounded > 0, unbounded, 1.0))
+    room = room_about(without_bounds(template), first.centre)
+    step = np.where(first.step > 0, first.step, first.step.max() or 1.0)
     step = np.where((room.up == 0) & (room.down == 0), 0.0, step)
     return Scaling(first.centre, step, stated_means(template, lasting=True))
 
 
 def stretched(space: Lowering, assembly: Assembly) -> Motion:
-    problem, conic = space.problem, assembly.set
-    degrees = _on_set(assembly.columns, _column_degrees(space))
+    conic = assembly.set
+    bounded = _bounded_coordinates(space)
+    column_degrees, invariant = _degrees(space, bounded)
+    degrees = _on_set(assembly.columns, column_degrees)
     entries = conic.G.tocoo()
     lowest = np.full(len(conic.h), np.inf)
     np.minimum.at(lowest, entries.row, degrees[entries.col])
     exponents = degrees[entries.col] - _row_degrees(assembly, lowest)[entries.row]
-    exponents[_on_set(assembly.rows, _invariant_rows(space))[entries.row]] = 0
+    exponents[_on_set(assembly.rows, invariant)[entries.row]] = 0
 
     def part(chosen: Array) -> sp.csr_array:
         where = entries.row[chosen], entries.col[chosen]
@@ -89,7 +87,9 @@ def stretched(space: Lowering, assembly: Assembly) -> Motion:
         Product(sp.diags_array(1.0 * (degrees == k), format="csr"), powers.get(k))
         for k in np.unique(degrees).tolist()
     ]
-    stretch = _Stretch(problem, space.scaling)
+    masses = assembly.columns[..., 0]
+    unstretched = (degrees[entries.col] == 0) & ~np.isin(entries.col, masses)
+    stretch = _Stretch(space, bounded, degrees.max(), lags=(unstretched & ~other).any())
 
     def read(values: Values) -> Factors:
         s = stretch(values)
@@ -143,8 +143,14 @@ class _BoundRows:
 class _Stretch:
     """The ``s`` for some values of the parameters: the most by which any step has grown."""
 
-    def __init__(self, template: Problem, scaling: Scaling) -> None:
+    def __init__(self, space: Lowering, bounded: Array, degree: float, lags: bool) -> None:
+        """The coordinates that are ``bounded`` are stretched, in columns up to this ``degree``.
+
+        It ``lags`` if a bound is on a function that is not homogeneous, and so keeps its units.
+        """
+        template, scaling = space.problem, space.scaling
         self.template, self.scaling = template, scaling
+        self.bounded, self.degree, self.lags = bounded, degree, lags
         self.slacks = [SlackAt(c, template, scaling.centre) for c in template.moments if c.bound]
         self.known: dict[bytes, tuple[float, float]] = {}
 
@@ -167,45 +173,54 @@ class _Stretch:
         return s
 
     def _choose(self, values: Values) -> tuple[float, float]:
-        """The stretch, and by how much it overshoots the step that has grown least."""
+        """The stretch, and by how much it overshoots the column that has grown least."""
         first, now = self.scaling, choose_scaling(with_bounds(self.template, values))
-        moves = first.step > 0
+        moves = (first.step > 0) & self.bounded
         grown = now.step[moves] / first.step[moves]
         shifted = np.abs(now.centre - first.centre)[moves] / first.step[moves]
         s = float(power_of_two(np.maximum(grown, shifted).max(initial=LEAST_STRETCH)))
-        return s, s / grown[grown > 0].min(initial=s)
+        misfit = (s / grown[grown > 0].min(initial=s)) ** self.degree
+        return s, max(misfit, s, 1 / s) if self.lags else misfit
 
 
-def _column_degrees(space: Lowering) -> Array:
-    """A mass has degree zero, and a function of the move has degree one unless more is known."""
-    degrees = np.ones(space.width)
-    degrees[0] = 0
+def _bounded_coordinates(space: Lowering) -> Array:
+    """Marks on those that some moment with a moving bound depends on. Only they are stretched."""
+    seen = [dependence(c.left, space.at, space.d).indices for c in space.held]
+    return np.isin(np.arange(space.d), np.concatenate(seen))
+
+
+def _degrees(space: Lowering, bounded: Array) -> tuple[Array, Array]:
+    """The degree of each of the space's columns, and marks on its rows that stay as they are.
+
+    Those are the epigraphs such as ``t >= u²``, which read the same in all units. A mass has degree
+    zero, and so has a function that is not homogeneous.
+    """
+    degrees, invariant = np.zeros(space.width), np.zeros(space.height, bool)
+    degrees[1 : space.d + 1] = bounded
     if space.lift:
-        degrees[: space.lift.monomials.count()] = space.lift.monomials.degrees
-    for function in space.epigraphs.homogeneous:
-        inner = _degrees_in(function.argument, degrees, space)
-        degrees[function.columns] = min(inner, default=0)
-        if _is_invariant(function, degrees, space):
-            degrees[function.columns] *= function.degree
-    return degrees
-
-
-def _invariant_rows(space: Lowering) -> Array:
-    """Epigraphs such as ``t >= u²`` read the same in all units, so their rows stay as they are."""
-    degrees, invariant = _column_degrees(space), np.zeros(space.height, bool)
-    for function in space.epigraphs.homogeneous:
-        invariant[function.rows] = _is_invariant(function, degrees, space)
-    if space.lift:
+        monomials = space.lift.monomials
+        degrees[: monomials.count()] = monomials.of_factors(1.0 * bounded, 0.0).sum(axis=-1)
         invariant[space.lift.rows] = True
-    return invariant
+    for function in space.epigraphs.homogeneous:
+        lowest, highest = _range_of_degrees(function, degrees, space)
+        invariant[function.rows] = pure = (lowest == highest).all()
+        degrees[function.columns] = lowest.min()
+        degrees[function.columns][: function.size] = lowest * (function.degree if pure else 1)
+    return degrees, invariant
 
 
-def _is_invariant(function: Homogeneous, degrees: Array, space: Lowering) -> bool:
-    return len(_degrees_in(function.argument, degrees, space)) == 1
-
-
-def _degrees_in(form: Form, degrees: Array, space: Lowering) -> set[float]:
-    return set(degrees[np.unique(form.col[(form.data != 0) & ~space.perturbs[form.col]])].tolist())
+def _range_of_degrees(
+    function: Homogeneous, degrees: Array, space: Lowering
+) -> tuple[Array, Array]:
+    """For each of a function's values, the lowest and the highest degree in its argument."""
+    form = function.argument
+    form = form.only((form.data != 0) & ~space.perturbs[form.col])
+    entries = form.shape[0] // space.lines
+    value = form.row % entries // (entries // function.size)
+    lowest, highest = np.full(function.size, np.inf), np.full(function.size, -np.inf)
+    np.minimum.at(lowest, value, degrees[form.col])
+    np.maximum.at(highest, value, degrees[form.col])
+    return np.nan_to_num(lowest, posinf=0), np.nan_to_num(highest, neginf=0)
 
 
 def _row_degrees(assembly: Assembly, lowest: Array) -> Array:

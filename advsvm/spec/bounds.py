@@ -51,7 +51,7 @@ def _with_bound(c: Constraint, problem: Problem) -> Constraint:
         moment, right = moment_and_bound(c.slack)
     except SpecError as error:
         raise c.error(error) from None
-    values = first_values(parameters)
+    values = first_values(parameters, sets_units=c.curved)
     at_values(c, values)  # which refuses whatever is wrong beside the parameters
     by_row = bool(right.uses & {"x", "row_data"})
     bound = Bound(parameters, partial(_bound_at, problem, right), by_row)

@@ -66,11 +66,11 @@ def fingerprint(parameters: Sequence[cp.Parameter]) -> bytes | None:
     return b"".join(cvxpy_value(parameter, {}).astype(float).tobytes() for parameter in parameters)
 
 
-def first_values(parameters: Iterable[cp.Parameter]) -> Values:
-    """The current values, with stand-ins for any that are missing."""
+def first_values(parameters: Iterable[cp.Parameter], sets_units: bool) -> Values:
+    """The current values, with stand-ins for the missing ones, and if they set units for zero."""
     values: Values = {}
     for parameter in parameters:
-        if parameter.value is not None:
+        if parameter.value is not None and (cvxpy_value(parameter, {}).any() or not sets_units):
             values |= current_values([parameter])
         elif parameter.ndim == 2 and parameter.shape[0] == parameter.shape[1]:
             values[id(parameter)] = STAND_IN * np.eye(parameter.shape[0])
