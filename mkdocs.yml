@@ -32,6 +32,7 @@ nav:
       - benchmarks/estimators.md
       - benchmarks/uneven-noise.md
       - benchmarks/models.md
+      - benchmarks/sweeps.md
       - benchmarks/classical.md
       - benchmarks/dask.md
   - Inside:

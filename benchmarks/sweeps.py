@@ -127,6 +127,24 @@ def newsvendor_by_hand(has_floor, variance):
     return least(variance * a + c, constraints)
 
 
+def items(d, multiple):
+    """Newsvendors who share a limit on their stock, and know each item's mean and variance."""
+    q, means = cp.Variable(d), np.linspace(MEAN, 2 * MEAN, d)
+    demand = Adversary(lambda z, x: [E(z) == x, E(cp.square(z - x)) <= multiple * means])
+    cost = adv.sup_expectation(
+        lambda z: cp.sum(cp.maximum(q - z, SHORTAGE * (z - q))), demand, means
+    )
+    return least(cost, [cp.sum(q) <= means.sum()])
+
+
+def items_by_hand(d, multiple):
+    """Scarf's formula for each item."""
+    q, means = cp.Variable(d), np.linspace(MEAN, 2 * MEAN, d)
+    roots = cp.norm(cp.vstack([multiple * np.sqrt(means), means - q]), axis=0)
+    costs = q - means + (1 + SHORTAGE) * (roots + means - q) / 2
+    return least(cp.sum(costs), [cp.sum(q) <= means.sum()])
+
+
 def value_at_risk(d, multiple):
     X, w, limit = returns(500, d), cp.Variable(d, nonneg=True), cp.Variable()
     noise = adv.Covariance(multiple * np.cov(X.T))
@@ -166,6 +184,8 @@ def cases():
     for name, adversary in [("", adv.MeanSquare), (", `z >= 0`", on_half_line)]:
         ours, by_hand = partial(newsvendor, adversary), partial(newsvendor_by_hand, bool(name))
         yield Case(f"Scarf's newsvendor{name}", 4.0, ours, by_hand)
+    ours, by_hand = lambda root: items(50, root**2), partial(items_by_hand, 50)
+    yield Case("50 newsvendors, a variance for each", 0.1, ours, by_hand)
     ours, by_hand = lambda root: value_at_risk(50, root**2), partial(value_at_risk_by_hand, 50)
     yield Case("`chance`, a multiple of a covariance, 50 assets", 1.0, ours, by_hand)
 

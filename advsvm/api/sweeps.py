@@ -98,10 +98,14 @@ class Sweep:
         return self._latest.factors[factor] * self._latest.unit**power
 
     def _unit(self, factors: Factors) -> float:
-        """By the mean of the costs. Their median would vanish with the budget."""
+        """By the mean of the costs, since their median would vanish with the budget.
+
+        A solver's tolerances grow with the length of its whole point, and its value is what the
+        user gets. The root of the number of rows keeps that length near one.
+        """
         sizes = np.abs(self._motion.gain.times(self._first_costs, factors))
         size = power_of_two(sizes[sizes > 0].mean()) if sizes.any() else 1.0
-        return self._compiled.unit_for(float(size))
+        return self._compiled.unit_for(float(size)) * self._compiled.problem.n**0.5
 
     def _checked_factors(self, values: Values) -> Factors:
         """An empty adversary has no worst case, and would make a chance constraint say nothing."""

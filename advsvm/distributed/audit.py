@@ -19,7 +19,7 @@ from advsvm.distributed.sample import Census
 from advsvm.errors import AdvsvmError, SpecError
 from advsvm.solvers.options import checked
 from advsvm.solvers.slopes import complete
-from advsvm.spec.adversary import Adversary
+from advsvm.spec.adversary import Adversary, with_current_values
 from advsvm.spec.family import Family
 from advsvm.spec.losses import MaxAffine
 from advsvm.spec.presets import Wasserstein
@@ -55,7 +55,7 @@ def audit_blocks(
     import dask
     import dask.array as da
 
-    tol = checked(**options).tol
+    tol, adversary = checked(**options).tol, with_current_values(adversary)
     census = Census(X, y, None, row_data)
     workers, blocks = census.workers, census.blocks
     sizes = np.array([tally.rows for tally in census.tallies])

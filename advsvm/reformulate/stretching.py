@@ -10,7 +10,7 @@ is the same for every ``s``. A poor choice costs only a solver's digits.
 """
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,13 +20,15 @@ from advsvm.reformulate.assembly import Assembly
 from advsvm.reformulate.functions import Homogeneous
 from advsvm.reformulate.lowering import Lowering
 from advsvm.reformulate.means import stated_means
-from advsvm.reformulate.motion import Factor, Factors, Motion, MovingMatrix, Product
+from advsvm.reformulate.motion import Factor, Factors, Motion, Product, summed
 from advsvm.reformulate.scaling import Scaling, choose_scaling, power_of_two, room_about
 from advsvm.spec.bounds import SlackAt, parameters_of, shared_line, with_bounds, without_bounds
+from advsvm.spec.conic import ConicSet
 from advsvm.spec.derivatives import dependence
 from advsvm.spec.interval import Array
-from advsvm.spec.parameters import Bound, Values
+from advsvm.spec.parameters import Values
 from advsvm.spec.problem import Problem
+from advsvm.spec.sparse import Sparse
 from advsvm.spec.tracing import Constraint
 
 SAME_UNITS = 16
@@ -38,6 +40,9 @@ solver's tolerance."""
 
 MOST_MISFIT = 2.0**15
 """The ratio of a column's unit to its values. Beyond it, Clarabel has erred by 1e-4 and more."""
+
+_SPARE = 2.0**-40
+"""Of a bound. One that is exactly spent, as a raw moment with no variance, would set no step."""
 
 
 def template_scaling(template: Problem) -> Scaling:
@@ -54,133 +59,119 @@ def template_scaling(template: Problem) -> Scaling:
 
 
 def stretched(space: Lowering, assembly: Assembly) -> Motion:
-    conic = assembly.set
-    bounded = _bounded_coordinates(space)
+    conic, bounded = assembly.set, _bounded_coordinates(space)
     column_degrees, invariant = _degrees(space, bounded)
-    degrees = _on_set(assembly.columns, column_degrees)
-    entries = conic.G.tocoo()
-    lowest = np.full(len(conic.h), np.inf)
-    np.minimum.at(lowest, entries.row, degrees[entries.col])
-    exponents = degrees[entries.col] - _row_degrees(assembly, lowest)[entries.row]
-    exponents[_on_set(assembly.rows, invariant)[entries.row]] = 0
+    degrees, entries = _on_set(assembly.columns, column_degrees), Sparse.read(conic.G)
 
-    def part(chosen: Array) -> sp.csr_array:
-        where = entries.row[chosen], entries.col[chosen]
-        return sp.csr_array((entries.data[chosen], where), conic.G.shape)
-
-    G, h, moving = [], [Product(sp.csr_array(conic.h[:, None]))], []
-    other = np.ones(entries.nnz, bool)
-    for c, held in space.held.items():
-        assert c.bound
+    moving, G = [], []
+    others = np.ones(len(entries.data), bool)
+    for c in space.held:
         own = np.isin(entries.row, assembly.rows[..., space.rows[c]])
-        other &= ~own
-        powers = {k: Factor() for k in np.unique(degrees[entries.col[own]]).tolist()}
-        G += [Product(part(own & (degrees[entries.col] == k)), f) for k, f in powers.items()]
-        rows = _BoundRows.of(c.bound, held, _sensitivity(space, assembly, c), powers)
-        h.append(Product(rows.matrix, rows.constants, sp.csr_array(np.ones((1, 1)))))
-        moving.append(rows)
+        moving.append(_BoundRows(c, space, assembly, entries.only(own), degrees))
+        G += moving[-1].G
+        others &= ~own
 
-    powers = {k: Factor() for k in {*exponents[other].tolist(), *degrees.tolist()} - {0}}
-    for k in np.unique(exponents[other]).tolist():
-        G.append(Product(part(other & (exponents == k)), powers.get(k)))
-    gain = [
-        Product(sp.diags_array(1.0 * (degrees == k), format="csr"), powers.get(k))
-        for k in np.unique(degrees).tolist()
-    ]
-    masses = assembly.columns[..., 0]
-    unstretched = (degrees[entries.col] == 0) & ~np.isin(entries.col, masses)
-    stretch = _Stretch(space, bounded, degrees.max(), lags=(unstretched & ~other).any())
+    exponents = degrees[entries.col] - _row_degrees(conic, entries, degrees)[entries.row]
+    exponents[_on_set(assembly.rows, invariant)[entries.row]] = 0
+    powers = {k: Factor() for k in sorted({*exponents[others], *degrees} - {0})}
+    G += _by_power(entries.only(others), exponents[others], powers)
+    gain = _by_power(Sparse.identity(len(degrees), len(degrees)), degrees, powers)
+    h = [Product(sp.csr_array(conic.h[:, None])), *(rows.h for rows in moving)]
+    stretch = _Stretch(space.problem, space.scaling, bounded)
 
     def read(values: Values) -> Factors:
-        s = stretch(values)
+        s, excess = stretch(values)
         factors: dict[Factor, Array | float] = {factor: s**k for k, factor in powers.items()}
+        misfit = excess ** degrees.max()
         for rows in moving:
-            factors |= rows.read(values, s)
+            own_factors, own_misfit = rows.read(values, s)
+            factors |= own_factors
+            misfit = max(misfit, own_misfit)
+        _warn_of_misfit(space.problem, misfit)
         return factors
 
-    matrices = (MovingMatrix(tuple(terms)) for terms in (G, h, gain))
-    return Motion(next(matrices), next(matrices), next(matrices), (read,), may_be_empty=True)
+    return Motion(summed(G), summed(h), summed(gain), (read,), may_be_empty=True)
 
 
-@dataclass(frozen=True)
-class _BoundRows:
-    """The rows of one constraint. Their ``h`` is ``matrix`` times the bound plus what was ``held``.
+def _by_power(entries: Sparse, exponents: Array, powers: dict[float, Factor]) -> list[Product]:
+    """A matrix whose entries are multiplied by these powers of ``s``."""
+    return [
+        Product(entries.only(exponents == k).tocsr(), powers.get(k)) for k in np.unique(exponents)
+    ]
 
-    Their columns of each degree have a factor among the ``powers``.
-    """
 
-    bound: Bound
-    held: Array
-    matrix: sp.csr_array
-    powers: dict[float, Factor]
-    constants: Factor
-
-    @classmethod
-    def of(
-        cls,
-        bound: Bound,
-        held: Array,
-        sensitivity: sp.csr_array,
-        powers: dict[float, Factor],
-    ) -> "_BoundRows":
-        size = held.shape[1]
-        copies = sensitivity.shape[1] // size
-        held = shared_line(held[:copies])
-        if len(held) == 1 and not bound.by_row:  # one line then serves all the copies
-            sensitivity = sensitivity @ sp.kron(np.ones((copies, 1)), sp.eye_array(size))
-        return cls(
-            bound, held, sp.csr_array(sensitivity), powers, Factor((sensitivity.shape[1], 1))
+def _warn_of_misfit(template: Problem, misfit: float) -> None:
+    if misfit > MOST_MISFIT:
+        names = " and ".join(p.name() for p in parameters_of(template))
+        warnings.warn(
+            f"At this value of {names}, the program's units are off by a factor of {misfit:.0e}, "
+            "and a solver may be inaccurate. Build it again, with this value as a number.",
+            UncertifiedWarning,
+            stacklevel=2,
         )
 
-    def read(self, values: Values, s: float) -> Factors:
-        """A bound that is far from binding would dwarf the program, so it sets its rows' unit."""
-        constants = (self.bound.at(values) + self.held).ravel()[: self.matrix.shape[1]]
-        unit = max(s ** min(self.powers, default=0), np.abs(self.matrix @ constants).max())
-        factors: dict[Factor, Array | float] = {self.constants: constants[:, None] / unit}
-        return factors | {factor: s**k / unit for k, factor in self.powers.items()}
+
+class _BoundRows:
+    """The terms of ``G`` and ``h`` in the rows of one constraint whose bound moves.
+
+    They *lag* if its moment is not homogeneous in the move, and so keeps its first units.
+    """
+
+    def __init__(
+        self, c: Constraint, space: Lowering, assembly: Assembly, entries: Sparse, degrees: Array
+    ) -> None:
+        assert c.bound
+        self._bound, exponents = c.bound, degrees[entries.col]
+        self._powers = {k: Factor() for k in np.unique(exponents)}
+        self._lag = not np.isin(entries.col[exponents == 0], assembly.columns[..., 0]).all()
+        self.G = _by_power(entries, exponents, self._powers)
+
+        places = assembly.perturbations[: 1 if c.pooled else None, 0, space.multipliers[c]]
+        copies, size = places.shape
+        matrix = assembly.sensitivity[:, places.ravel()]
+        self._held = shared_line(space.held[c][:copies])
+        if len(self._held) == 1 and not c.bound.by_row:  # one line then serves all the rows
+            matrix = matrix @ sp.kron(np.ones((copies, 1)), sp.eye_array(size))
+        self._constants = Factor((matrix.shape[1], 1))
+        self.h = Product(sp.csr_array(matrix), self._constants, sp.csr_array([[1.0]]))
+
+    def read(self, values: Values, s: float) -> tuple[Factors, float]:
+        """Their factors and misfit. A bound that is far from binding sets their unit."""
+        constants = (self._bound.at(values) + self._held).reshape(-1, 1)
+        unit = max(s ** min(self._powers, default=0), np.abs(self.h.left @ constants).max())
+        powers = {factor: s**k / unit for k, factor in self._powers.items()}
+        return {self._constants: constants / unit, **powers}, max(unit, 1 / s) if self._lag else 1
 
 
 class _Stretch:
-    """The ``s`` for some values of the parameters: the most by which any step has grown."""
+    """The most by which any step of the ``bounded`` coordinates has grown, which is ``s``.
 
-    def __init__(self, space: Lowering, bounded: Array, degree: float, lags: bool) -> None:
-        """The coordinates that are ``bounded`` are stretched, in columns up to this ``degree``.
+    A call also returns the most by which ``s`` exceeds the growth of another.
+    """
 
-        It ``lags`` if a bound is on a function that is not homogeneous, and so keeps its units.
-        """
-        template, scaling = space.problem, space.scaling
-        self.template, self.scaling = template, scaling
-        self.bounded, self.degree, self.lags = bounded, degree, lags
-        self.slacks = [SlackAt(c, template, scaling.centre) for c in template.moments if c.bound]
-        self.known: dict[bytes, tuple[float, float]] = {}
+    def __init__(self, template: Problem, scaling: Scaling, bounded: Array) -> None:
+        self._template, self._first, self._moves = template, scaling, bounded & (scaling.step > 0)
+        self._slacks = [SlackAt(c, template, scaling.centre) for c in template.moments if c.bound]
+        self._known: dict[bytes, tuple[float, float]] = {}
 
-    def __call__(self, values: Values) -> float:
-        slacks = np.concatenate([slack(values).ravel() for slack in self.slacks])
+    def __call__(self, values: Values) -> tuple[float, float]:
+        slacks = np.concatenate([slack(values).ravel() for slack in self._slacks])
         with np.errstate(divide="ignore"):
             sizes = np.round(np.log(np.abs(slacks)) / np.log(SAME_UNITS)) + 0
         key = sizes.tobytes() + np.sign(slacks).tobytes()
-        if key not in self.known:
-            self.known[key] = self._choose(values)
-        s, misfit = self.known[key]
-        if misfit > MOST_MISFIT:
-            names = " and ".join(p.name() for p in parameters_of(self.template))
-            warnings.warn(
-                f"At this value of {names}, the program's units are off by a factor of "
-                f"{misfit:.0e}, and a solver may be inaccurate. Build it again at this value.",
-                UncertifiedWarning,
-                stacklevel=2,
-            )
-        return s
+        if key not in self._known:
+            self._known[key] = self._choose(values)
+        return self._known[key]
 
     def _choose(self, values: Values) -> tuple[float, float]:
-        """The stretch, and by how much it overshoots the column that has grown least."""
-        first, now = self.scaling, choose_scaling(with_bounds(self.template, values))
-        moves = (first.step > 0) & self.bounded
-        grown = now.step[moves] / first.step[moves]
-        shifted = np.abs(now.centre - first.centre)[moves] / first.step[moves]
+        bounds = {c: c.bound.at(values) for c in self._template.constraints if c.bound}
+        bounds = {c: bound + _SPARE * c.curved * np.abs(bound) for c, bound in bounds.items()}
+        first, now = self._first, choose_scaling(with_bounds(self._template, bounds))
+        steps = first.step[self._moves]
+        grown = now.step[self._moves] / steps
+        shifted = np.abs(now.centre - first.centre)[self._moves] / steps
         s = float(power_of_two(np.maximum(grown, shifted).max(initial=LEAST_STRETCH)))
-        misfit = (s / grown[grown > 0].min(initial=s)) ** self.degree
-        return s, max(misfit, s, 1 / s) if self.lags else misfit
+        return s, s / grown[grown > 0].min(initial=s)
 
 
 def _bounded_coordinates(space: Lowering) -> Array:
@@ -223,13 +214,14 @@ def _range_of_degrees(
     return np.nan_to_num(lowest, posinf=0), np.nan_to_num(highest, neginf=0)
 
 
-def _row_degrees(assembly: Assembly, lowest: Array) -> Array:
-    """The power of ``s`` that divides each row, from the ``lowest`` degree among its columns.
+def _row_degrees(conic: ConicSet, entries: Sparse, column_degrees: Array) -> Array:
+    """The power of ``s`` that divides each row, which is the lowest degree among its columns.
 
     All the rows of a cone share one. A matrix may instead be scaled by a diagonal on both sides.
     """
-    degrees = np.zeros(len(lowest))
-    for cone in assembly.set.cones:
+    lowest, degrees = np.full(len(conic.h), np.inf), np.zeros(len(conic.h))
+    np.minimum.at(lowest, entries.row, column_degrees[entries.col])
+    for cone in conic.cones:
         own = lowest[cone.rows]
         if cone.kind == "psd":
             i, j = np.triu_indices(cone.order)
@@ -238,12 +230,6 @@ def _row_degrees(assembly: Assembly, lowest: Array) -> Array:
         else:
             degrees[cone.rows] = np.nan_to_num(own.min(axis=1, keepdims=True), posinf=0)
     return degrees
-
-
-def _sensitivity(space: Lowering, assembly: Assembly, c: Constraint) -> sp.csr_array:
-    """How the set's rows change with each entry of a slack, on each row or in the pool."""
-    columns = assembly.perturbations[: 1 if c.pooled else None, 0, space.multipliers[c]]
-    return assembly.sensitivity[:, columns.ravel()]
 
 
 def _on_set(places: Array, marks: Array) -> Array:

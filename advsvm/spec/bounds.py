@@ -4,6 +4,7 @@ Such a problem is a *template*. Each constraint with a parameter reads ``moment 
 ``right`` holds the values that it was first given, and its ``bound`` gives any others.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -75,13 +76,13 @@ def at_current_values(template: Problem) -> Problem:
     return checked_constraints(replace(template, constraints=constraints))
 
 
-def with_bounds(template: Problem, values: Values) -> Problem:
-    """The same trees with other right sides. Unlike the user's own, they may be of a part."""
+def with_bounds(template: Problem, bounds: Mapping[Constraint, Array]) -> Problem:
+    """The same trees with other right sides ``(1 or n, size)``, for some constraints."""
     constraints, leaves = [], dict(template.loss.leaves)
     for index, c in enumerate(template.constraints):
-        if c.bound:
+        if c in bounds:
             name, shape = f"bound {index}", c.slack.shape
-            right = np.broadcast_to(c.bound.at(values), (template.n, c.slack.size))
+            right = np.broadcast_to(bounds[c], (template.n, c.slack.size))
             leaves[name] = right.reshape(template.n, *shape)
             c = replace(c, right=Node(name, shape), bound=None)
         constraints.append(c)

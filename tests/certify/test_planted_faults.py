@@ -299,6 +299,13 @@ IN_RULES = {
         "a lower price": (times(RULE + "wasserstein.norm", 0.8), TRANSPORT.under("reduced")),
         "a smaller radius": (radius(0.8), TRANSPORT.under("reduced")),
     },
+    "PooledMoves": {
+        name: (
+            times(RULE + "pooled_moves.first_budget", factor),
+            SQUARED_TRANSPORT.under("reduced"),
+        )
+        for name, factor in [("a smaller ball", 0.8), ("a larger ball", 1.25)]
+    },
     "OneDirection": {
         "a smaller ellipsoid": (ellipsoid(0.8), DELAGE_YE),
         "a larger ellipsoid": (ellipsoid(1.25), DELAGE_YE),
