@@ -1,6 +1,7 @@
 """A program whose numbers follow the user's parameters, so that CVXPY compiles it only once."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -36,6 +37,20 @@ class _Reading(NamedTuple):
     key: bytes
     factors: Factors
     unit: float
+
+
+class _Computed(cp.CallbackParam):
+    """A parameter that skips CVXPY's check of each value, a quarter of a small re-solve."""
+
+    def __init__(
+        self, compute: Callable[[], Array | float | None], shape: tuple[int, ...], name: str
+    ) -> None:
+        super().__init__(compute, shape, name=name)
+        self._compute = compute
+
+    @property
+    def value(self) -> Array | float | None:
+        return self._compute()
 
 
 class Sweep:
@@ -85,8 +100,7 @@ class Sweep:
         """A parameter for each factor, times that power of the multipliers' unit."""
         name = f"a function of {' and '.join(p.name() for p in self._parameters)}"
         return {
-            f: cp.CallbackParam(partial(self._value_of, f, power), f.shape, name=name)
-            for f in matrix.factors
+            f: _Computed(partial(self._value_of, f, power), f.shape, name) for f in matrix.factors
         }
 
     def _value_of(self, factor: Factor, power: int) -> Array | float | None:

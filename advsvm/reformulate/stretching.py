@@ -41,6 +41,8 @@ solver's tolerance."""
 MOST_MISFIT = 2.0**15
 """The ratio of a column's unit to its values. Beyond it, Clarabel has erred by 1e-4 and more."""
 
+_REMEMBERED = 16  # choices of units, which is enough to repeat a sweep over sixteen orders
+
 _SPARE = 2.0**-40
 """Of a bound. One that is exactly spent, as a raw moment with no variance, would set no step."""
 
@@ -152,16 +154,16 @@ class _Stretch:
     def __init__(self, template: Problem, scaling: Scaling, bounded: Array) -> None:
         self._template, self._first, self._moves = template, scaling, bounded & (scaling.step > 0)
         self._slacks = [SlackAt(c, template, scaling.centre) for c in template.moments if c.bound]
-        self._known: dict[bytes, tuple[float, float]] = {}
+        self._known: list[tuple[Array, tuple[float, float]]] = []
 
     def __call__(self, values: Values) -> tuple[float, float]:
         slacks = np.concatenate([slack(values).ravel() for slack in self._slacks])
-        with np.errstate(divide="ignore"):
-            sizes = np.round(np.log(np.abs(slacks)) / np.log(SAME_UNITS)) + 0
-        key = sizes.tobytes() + np.sign(slacks).tobytes()
-        if key not in self._known:
-            self._known[key] = self._choose(values)
-        return self._known[key]
+        for others, chosen in self._known:
+            if _are_alike(slacks, others):
+                return chosen
+        chosen = self._choose(values)
+        self._known = [(slacks, chosen), *self._known][:_REMEMBERED]
+        return chosen
 
     def _choose(self, values: Values) -> tuple[float, float]:
         bounds = {c: c.bound.at(values) for c in self._template.constraints if c.bound}
@@ -172,6 +174,12 @@ class _Stretch:
         shifted = np.abs(now.centre - first.centre)[self._moves] / steps
         s = float(power_of_two(np.maximum(grown, shifted).max(initial=LEAST_STRETCH)))
         return s, s / grown[grown > 0].min(initial=s)
+
+
+def _are_alike(slacks: Array, others: Array) -> bool:
+    sizes = np.abs([slacks, others])
+    near = sizes.max(axis=0) <= SAME_UNITS * sizes.min(axis=0)
+    return bool((near & (np.sign(slacks) == np.sign(others))).all())
 
 
 def _bounded_coordinates(space: Lowering) -> Array:

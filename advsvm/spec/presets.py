@@ -292,7 +292,8 @@ class Ball(_Scaled):
 
     Parameters
     ----------
-    radius : float
+    radius : float or cvxpy.Parameter
+        A parameter counts at its current value, and so cannot enter a program.
     p : float
         From 1 to ``np.inf``.
     scale : array of shape (d,) or "row_data", optional

@@ -174,6 +174,17 @@ def test_a_vector_of_bounds_with_an_entry_that_starts_at_zero():
         solved(problem)
 
 
+def test_the_ellipsoid_of_the_mean_may_move_alone():
+    gamma = cp.Parameter(nonneg=True, value=4.0)
+
+    def spec(z, x):
+        return [E(adv.outer(z - x)) << S, cp.quad_form(E(z) - x, np.linalg.inv(S)) <= gamma]
+
+    problem = least(lambda z: W @ z, Adversary(spec), X, form="reduced")
+    for gamma.value in (1e-4, 0.25, 9.0):
+        assert solved(problem) == close((X @ W).mean() + SPREAD * min(gamma.value, 1) ** 0.5)
+
+
 def test_a_raw_moment_may_leave_no_variance():
     second, q = cp.Parameter(value=116.0), cp.Variable()
     demand = Adversary(lambda z, x: [E(z) == 10, E(z**2) == second, z >= 0])
