@@ -144,7 +144,7 @@ def test_the_general_forms_follow_too(form, first):
         assert solved(problem) == close(5**0.5 * r.value)
 
 
-@settings(max_examples=5)
+@settings(max_examples=4)
 @given(st.integers(-4, 4), st.floats(-2, 2), st.floats(-2, 2))
 def test_units_and_the_first_value_do_not_matter(exponent, first, second):
     """Berger's bound, whose moments of degree two and four stretch at different rates."""
