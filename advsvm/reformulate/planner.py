@@ -22,6 +22,7 @@ from advsvm.reformulate.rules.furthest_point import FurthestPoint
 from advsvm.reformulate.rules.general import General, OnEdge
 from advsvm.reformulate.rules.half_spaces import HalfSpaces
 from advsvm.reformulate.rules.one_direction import OneDirection
+from advsvm.reformulate.rules.pooled_moves import PooledMoves
 from advsvm.reformulate.rules.pooled_square import PooledSquare
 from advsvm.reformulate.rules.shared import Shared
 from advsvm.reformulate.rules.simplex import Simplex
@@ -64,6 +65,7 @@ RULES: tuple[type[Rule], ...] = (
     TwoPieces,
     Shared,
     PooledBall,
+    PooledMoves,
     OneDirection,
     Span,
     OnEdge,
@@ -90,7 +92,7 @@ def plan(problem: Problem, form: str, shown: bool = False, after: Rule | None = 
     check_form(form)
     if shown and form == "direct":
         raise SpecError('form="direct" has no program to show. Use form="reduced" or "auto".')
-    found = terms(problem)
+    found, parametric = terms(problem), problem.parametric
     read_spec = cache(partial(spec_for_rules, problem, form, found))
     needs: list[str] = []
     for kind in _rules_for(form, shown, after):
@@ -98,6 +100,8 @@ def plan(problem: Problem, form: str, shown: bool = False, after: Rule | None = 
             continue
         if problem.loss.features is not None and not kind.takes_features:
             needs += ["a loss whose pieces are affine"] * (not needs)
+            continue
+        if parametric and not kind.takes_templates:
             continue
         if issubclass(kind, FamilyRule):
             rule: Rule = kind(problem, form, found, read_spec)
@@ -155,7 +159,11 @@ class Compiled:
         The user's decisions cannot be rescaled, and the best ones may cancel most of the size.
         With them, the multipliers and the objective each take a square root of it.
         """
-        return float(power_of_two(self.size**0.5)) if self.problem.loss.symbolic else self.size
+        return self.unit_for(self.size)
+
+    def unit_for(self, size: float) -> float:
+        """The same if the costs had another size."""
+        return float(power_of_two(size**0.5)) if self.problem.loss.symbolic else size
 
     @property
     def rewrites(self) -> list[str]:
