@@ -39,6 +39,7 @@ _LAZY = {
     "check_dual": "duality.check",
     "check_kkt": "duality.kkt",
     "consensus": "distributed.consensus",
+    "derive": "api.derivations",
     "dual": "duality.lagrange",
     "svm_programs": "estimators.classical",
 }

@@ -43,6 +43,11 @@ def minorant(node: Node, scale: Interval, slope: Array) -> Minorant:
     return Minorant(Interval(slope), offset)
 
 
+def dual_exponent(p: float) -> float:
+    """The ``q`` with ``1/p + 1/q = 1``."""
+    return 1.0 if p == np.inf else np.inf if p == 1 else p / (p - 1)
+
+
 def _absolute(node: Node, t: Array, s: Array) -> tuple[Array, Array]:
     """``t |u| >= s u`` if ``|s| <= t``."""
     return np.clip(s, -t, t), np.zeros_like(t)
@@ -50,8 +55,7 @@ def _absolute(node: Node, t: Array, s: Array) -> tuple[Array, Array]:
 
 def _norm(node: Node, t: Array, s: Array) -> tuple[Array, Array]:
     """Hölder's inequality: ``t ‖u‖_p >= s·u`` if ``‖s‖_q <= t``."""
-    p = node.data
-    length = norm_interval(Interval(s), 1.0 if p == np.inf else p / (p - 1)).high[..., None]
+    length = norm_interval(Interval(s), dual_exponent(node.data)).high[..., None]
     shrink = np.where(length <= t, 1.0, t / length * (1 - 4 * EPS))
     return s * shrink, np.zeros_like(t)
 
@@ -87,7 +91,7 @@ def _power(node: Node, t: Array, s: Array) -> tuple[Array, Array]:
     rises = p > 1
     s = np.where(rises & (t > 0), s, 0 if node.even else np.minimum(s, 0))
     base = np.abs(s if node.even or not rises else np.maximum(s, 0)) / (abs(p) * t)
-    q = p / (p - 1)
+    q = dual_exponent(p)
     # The rounding of the base and of the exponent is magnified by the exponent.
     operations = LIBRARY_ERROR + abs(q) * (2 + 2 * np.abs(np.log(np.where(base > 0, base, 1))))
     offset = Interval.rounded(curvature(node) * (p - 1) * t * base**q, operations).high

@@ -146,6 +146,15 @@ def largest_entries(node: Node) -> tuple[float, np.ndarray] | None:
     return min(float(node.source.k), entries.shape[1]), entries
 
 
+def function_name(node: Node) -> tuple[str, list[float]]:
+    """CVXPY's name for a function that only it knows, and any count or exponent that it takes."""
+    kind, expr = _kind(node.source), node.source
+    if kind in ("sum_largest", "lambda_sum_largest"):
+        return kind, [float(expr.k)]
+    word = re.sub("(?<=[a-z])(?=[A-Z])", "_", kind).lower()
+    return word, [float(expr.original_p)] if kind == "Pnorm" else []
+
+
 def _norm(expr: cp.Expression, v: Node) -> Node | None:
     """A 1-norm is read as a sum of absolute values. Returns None for what is not in our table."""
     p = {"norm1": 1.0, "norm_inf": np.inf}.get(_kind(expr)) or float(expr.original_p)

@@ -1,0 +1,202 @@
+"""The loss in symbols: the largest over the pieces of a sum of coefficients times features."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from advsvm.derivation import algebra as al
+from advsvm.derivation.decisions import Dependence
+from advsvm.derivation.document import Sentence, formula, listed
+from advsvm.derivation.events import condition, indicator
+from advsvm.derivation.expression import At, Expr, Index, Name, Symbol, Value, named, squeezed
+from advsvm.derivation.names import name_of
+from advsvm.derivation.notation import Notation, data
+from advsvm.derivation.translation import Translator
+from advsvm.derivation.writing import write_name
+from advsvm.errors import SpecError
+from advsvm.spec.interval import Array
+from advsvm.spec.nodes import Node, argument_matrices
+from advsvm.spec.pieces import Hinge, Loss
+from advsvm.spec.problem import Problem
+from advsvm.spec.trees import read
+
+
+@dataclass(frozen=True)
+class Term:
+    """``⟨coefficient, feature⟩``. With decisions, the coefficient is ``fixed + gradientᵀ θ``."""
+
+    coefficient: Expr
+    feature: Expr
+    fixed: Expr
+    gradient: Expr | None = None
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """The vector ``θ``, whose ``limits`` are the matrix and the vector of ``R θ >= r``, if any."""
+
+    vector: Expr
+    variables: list[Expr]
+    limits: tuple[Expr, Expr] | None
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """``indices`` is that of the pieces, unless there is only one. ``typed`` is the user's form."""
+
+    terms: tuple[Term, ...]
+    indices: tuple[Index, ...] = ()
+    decisions: Decisions | None = None
+    typed: Expr | None = None
+    notes: tuple[Sentence, ...] = ()
+
+
+def pieces_of(problem: Problem, notation: Notation, translate: Translator) -> Pieces:
+    loss = problem.loss
+    if loss.probability:
+        return Pieces((Term(al.ONE, _event(loss, translate), al.ONE),))
+    return _Coefficients(problem, notation, translate).pieces()
+
+
+def _event(loss: Loss, translate: Translator) -> Expr:
+    """The first piece of a probability is 0 everywhere, and each other is 1 on a region."""
+    alternatives = []
+    for piece in range(1, loss.count):
+        own = [region.constraint for region in loss.regions if region.binds[piece].any()]
+        sides = [[translate.fitted(side, c.slack.shape) for side in (c.left, c.right)] for c in own]
+        alternatives.append([condition(a, c.relation, b) for c, (a, b) in zip(own, sides)])
+    return indicator(alternatives)
+
+
+class _Coefficients:
+    def __init__(self, problem: Problem, notation: Notation, translate: Translator) -> None:
+        self._problem, self._notation, self._translate = problem, notation, translate
+        self._loss, self._dependence = problem.loss, Dependence.of(problem.loss)
+        self._decisions = self._named_decisions()
+        count = self._loss.count
+        self._pieces = (notation.index("pieces", "k l", count, 1),) if count > 1 else ()
+
+    def pieces(self) -> Pieces:
+        loss, n, xbar = self._loss, self._problem.n, self._notation.xbar
+        offsets, margins = loss.offset_map(n)
+        terms = [
+            self._term("a", xbar, loss.slope_map(n), 0.0, loss.A.shape[0]),
+            self._term("b", al.ONE, offsets, margins, loss.b.shape[0]),
+        ]
+        for node, matrix in self._features():
+            feature = al.reshape(self._translate(node), squeezed((node.size,)))
+            terms.append(self._term("c", feature, matrix, 0.0, loss.C.shape[0]))
+        notes = (self._hinge(terms),) if isinstance(loss, Hinge) else ()
+        used = tuple(term for term in terms if term.gradient or not term.coefficient.zero)
+        return Pieces(used, self._pieces, self._decisions, self._typed(), notes)
+
+    def _features(self) -> list[tuple[Node, sp.csr_array]]:
+        """Each function in the loss, and the map to the coefficients of all its entries."""
+        features, n = self._loss.features, self._problem.n
+        if features is None:
+            return []
+        every, coefficients = sp.eye_array(n * self._loss.count), self._loss.feature_map(n)
+        return [
+            (node, sp.csr_array(sp.kron(every, picks.T) @ coefficients))
+            for node, picks in zip(features.args, argument_matrices(features))
+        ]
+
+    def _term(
+        self, letter: str, feature: Expr, matrix: sp.csr_array, shift: Array | float, rows: int
+    ) -> Term:
+        """The ``matrix`` and the ``shift`` give the coefficients of all rows and pieces."""
+        notation, count, size = self._notation, self._loss.count, feature.size
+        fixed = (matrix @ self._dependence.offset + shift).reshape(-1, count, size)
+        gradients = sp.csr_array(matrix @ self._dependence.matrix)
+        if not (fixed.any() or gradients.count_nonzero()):
+            return Term(al.zeros(feature.shape), feature, al.zeros(feature.shape))
+
+        by_row = notation.rows if rows > 1 or isinstance(self._loss, Hinge) else ()
+        indices = by_row + self._pieces
+        values = (fixed if by_row else fixed[:1]).reshape(*(i.size for i in indices), size)
+        name = notation.names.of(("coefficient", feature), f"{letter} {letter.upper()} g h")
+        if not gradients.count_nonzero():
+            coefficient = data(name, values, indices)
+            return Term(coefficient, feature, coefficient)
+
+        def gradient(at: At) -> Array:
+            line = sum(count * at[i] for i in by_row) + sum(at[k] for k in self._pieces)
+            return gradients[line * size : (line + 1) * size].toarray().T
+
+        def value(at: At) -> Value:
+            return values[tuple(at[i] for i in indices)] + gradient(at).T @ vector
+
+        vector, shape = self._dependence.vector(), (gradients.shape[1], size)
+        capital = notation.names.of(("gradient", feature), f"{letter.upper()} F G H")
+        constant = data(replace(name, above="0"), values, indices)
+        return Term(
+            named(Symbol(name, (size,), indices, value)),
+            feature,
+            constant if fixed.any() else al.zeros(feature.shape),
+            named(Symbol(capital, shape, indices, gradient)),
+        )
+
+    def _named_decisions(self) -> Decisions | None:
+        dependence, names = self._dependence, self._notation.names
+        if not dependence.variables:
+            return None
+        for variable in dependence.variables:
+            # CVXPY numbers the variables that were given no name.
+            unnamed = re.fullmatch(r"var\d+", variable.name())
+            name = (
+                names.of(id(variable), "w v") if unnamed else names.claim(name_of(variable.name()))
+            )
+            self._translate.decisions[id(variable)] = named(Symbol(name, variable.shape))
+
+        size, vector = dependence.lower.size, dependence.vector()
+        theta = named(Symbol(names.of("decisions", "theta omega"), (size,), (), lambda _: vector))
+        variables = list(self._translate.decisions.values())
+        bounds = np.r_[dependence.lower, -dependence.upper]
+        if not (finite := np.isfinite(bounds)).any():
+            return Decisions(theta, variables, None)
+        rows = np.vstack([np.eye(size), -np.eye(size)])[finite]
+        matrix, vector_name = names.of("limits", "R N"), names.of("least", "r o")
+        return Decisions(
+            theta, variables, (data(matrix, rows.T), data(vector_name, bounds[finite]))
+        )
+
+    def _typed(self) -> Expr | None:
+        if self._loss.written is None:
+            return None
+        expr, symbols = self._loss.written
+        leaves = {id(symbol): name for name, symbol in symbols.items()}
+        leaves |= {id(variable): "given" for variable in self._dependence.variables}
+        for variable in expr.variables():
+            if id(variable) not in leaves:  # its coefficients cancel, so it is no decision
+                raise SpecError(f"The loss does not depend on {variable.name()}. Remove it.")
+        return self._translate(read(expr, leaves))
+
+    def _hinge(self, terms: list[Term]) -> Sentence:
+        notation, rows = self._notation, self._notation.rows
+        label = named(Symbol(notation.names.of("label", "y t"), indices=rows))
+        piece = named(Symbol(self._pieces[0].name)) if self._pieces else label
+
+        def of_class(name: Name, index: Expr) -> Expr:
+            text, latex = write_name(name, latex=False), write_name(name, latex=True)
+            return formula(f"{text}[#0]", f"{{{latex}}}_{{#0}}", index)
+
+        def lead(name: Name) -> Expr:
+            return al.minus(of_class(name, piece), of_class(name, label))
+
+        weights, intercepts = notation.names.of("weights", "w u"), notation.names.of("bias", "c d")
+        margin = formula("1[#0 ≠ #1]", r"\mathbb{I}[#0 \ne #1]", piece, label)
+        equations = [
+            formula("#0 = #1", "#0 = #1", term.coefficient, right)
+            for term, right in zip(terms, (lead(weights), al.add(margin, lead(intercepts))))
+        ]
+        return Sentence(
+            "It is the hinge for the label {}: {}, where class {} has the weights {} and the "
+            "intercept {}.",
+            label,
+            listed(equations),
+            piece,
+            of_class(weights, piece),
+            of_class(intercepts, piece),
+        )

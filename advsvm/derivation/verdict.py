@@ -1,0 +1,100 @@
+"""Whether the finite programs have the value of the worst case, and why."""
+
+from collections.abc import Sequence
+from math import inf
+from typing import NamedTuple
+
+from advsvm.derivation.cells import Cell
+from advsvm.derivation.document import Sentence
+from advsvm.derivation.functions import is_even
+from advsvm.derivation.linearity import is_affine, moving_part
+from advsvm.derivation.products import degree, is_quadratic
+from advsvm.derivation.relations import slack
+from advsvm.derivation.statement import Moment, Statement
+
+
+class Reason(NamedTuple):
+    exact: bool
+    words: Sentence
+
+
+def can_top_up(moment: Moment, statement: Statement) -> bool:
+    """Whether a distribution that falls short of this equation can always be made to meet it.
+
+    With no support and no other moment but means, spread a little mass far about its mean. That
+    raises a norm or a power at will. It does not lower a convex loss, and a probability hardly.
+    A quadratic is left out, since its equation is kept as it stands.
+    """
+    others = [other for other in statement.moments if other is not moment]
+    if statement.support or not all(is_affine(other.excess) for other in others):
+        return False
+    if not (statement.problem.loss.convex or statement.problem.loss.probability):
+        return False
+    mean = moving_part(moment.excess)
+    function = mean.args[0] if mean.kind == "E" else mean
+    if function.kind == "dot" and function.args[0].kind == "ones":
+        function = function.args[1]
+    if mean.kind != "E" or not is_even(function) or is_quadratic(function):
+        return False
+    move = function.args[0]
+    return is_affine(move) and (not mean.shape or moving_part(move) == statement.point)
+
+
+def reasons(statement: Statement, relaxed: Sequence[int], cells: Sequence[Cell]) -> list[Reason]:
+    """The programs are exact if all of these are."""
+    found = [_of_equation(m, statement) for m in statement.moments if m.number in relaxed]
+    found += [_of_cell(cell, scalar=not statement.point.shape) for cell in cells]
+    if any(cell.on_edge for cell in cells):
+        words = "On some row, the edge of an event is all that is left of a cell outside it."
+        found.append(Reason(False, Sentence(words)))
+    return list({reason.words.words: reason for reason in found}.values())
+
+
+def _of_equation(moment: Moment, statement: Statement) -> Reason:
+    words = f"The equation ({moment.number}) is relaxed to an inequality"
+    if can_top_up(moment, statement):
+        why = ", at no loss: a small mass, spread far about its mean, makes up any shortfall."
+        return Reason(True, Sentence(words + why))
+    return Reason(False, Sentence(words + ", which admits more distributions."))
+
+
+def _of_cell(cell: Cell, scalar: bool) -> Reason:
+    if cell.point:
+        return Reason(True, Sentence("On a finite support, the problem is a linear program."))
+    if not cell.curved:
+        words = (
+            "Where every function is convex, Jensen's inequality lets the mass on each piece "
+            "collapse onto its mean, and Fenchel's inequality is tight at the best slope."
+        )
+        return Reason(True, Sentence(words))
+
+    others = [one.function for one in cell.functions() if degree(one.function) == inf]
+    others += [f for f, _, _ in cell.functions() if not scalar and 2 < degree(f) < inf]
+    if others:
+        words = "The adversary may spread its mass to suit a polynomial, but {} sees only its mean."
+        return Reason(False, Sentence(words, others[0]))
+    if not cell.conditions:
+        if scalar:
+            words = "A polynomial that is nowhere negative on the line is a sum of squares."
+        else:
+            words = "Every semidefinite matrix of moments belongs to a distribution, or to a limit."
+        return Reason(True, Sentence(words))
+
+    plain = all(c.kind in ("<=", ">=", ">") and not slack(c).shape for c in cell.conditions)
+    degrees = [degree(slack(c)) for c in cell.conditions]
+    if plain and scalar and (max(degrees) <= 1 or degrees == [2]):
+        words = (
+            "By the theorem of Markov and Lukács, a polynomial that is not negative on an "
+            "interval has the stated form."
+        )
+    elif plain and len(degrees) == 1 and degrees[0] <= 2:
+        words = "Under one quadratic or linear condition, the S-lemma loses nothing."
+    elif plain and degrees == [1, 1]:
+        words = "Under two linear conditions, their product is all that a quadratic needs."
+    else:
+        words = (
+            "A polynomial that is not convex is bounded through multipliers on the conditions "
+            "of its cell, which is sufficient, but for these conditions not known to be necessary."
+        )
+        return Reason(False, Sentence(words))
+    return Reason(True, Sentence(words))
