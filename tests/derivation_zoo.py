@@ -1,4 +1,4 @@
-"""Problems for `derive`, each with a value from a closed form or an LP over a fine grid, if known."""
+"""Problems for `derive`. Their values, where given, are from closed forms or LPs on fine grids."""
 
 from dataclasses import dataclass
 
@@ -142,7 +142,7 @@ CASES = {
     "Delage and Ye": Case(HINGE, Adversary(delage_ye, S=COVARIANCE), POINT),
     "mean in a ball": Case(
         HINGE,
-        Adversary(lambda z, x: [0.1 >= cp.norm(E(z) - x), E(cp.square(z - x)) <= [0.2, 0.3]]),
+        Adversary(lambda z, x: [cp.norm(E(z) - x) <= 0.1, E(cp.square(z - x)) <= [0.2, 0.3]]),
         POINT,
     ),
     "fixed covariance": Case(
@@ -151,9 +151,7 @@ CASES = {
     "cross moment": Case(
         HINGE, spec(lambda u, z: [E(u @ u) <= 0.5, E(u[0] * u[1]) >= 0.15]), POINT
     ),
-    "variance": Case(
-        excess(3), moments(10) & spec(lambda u, z: [E(z**2) - E(z) ** 2 == 16]), 10, 7.531129
-    ),
+    "variance": Case(excess(3), spec(lambda u, z: [E(z**2) - E(z) ** 2 == 16]), 10, 7.531129),
     "error bars": Case(
         adv.hinge([2, 1], LABELS),
         adv.MeanSquare(0.5, scale="row_data"),

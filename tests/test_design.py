@@ -16,8 +16,9 @@ TREES = {
     for path in ROOT.rglob("*.py")
 }
 LAYERS = [
-    "errors", "display", "spec", "certify", "trainers", "reformulate", "solvers", "derivation", "api",
-    "duality", "distributed", "estimators", "games", "plotting", "testing", "__init__", "__main__",
+    "errors", "display", "spec", "certify", "trainers", "reformulate", "solvers", "derivation",
+    "api", "duality", "distributed", "estimators", "games", "plotting", "testing", "__init__",
+    "__main__",
 ]  # fmt: skip
 
 # Everything that the package uses of CVXPY beyond its documented interface, by file. The two files

@@ -6,7 +6,17 @@ from operator import matmul as multiply_matrices
 import cvxpy as cp
 import numpy as np
 
-from advsvm.derivation.expression import SUM, Expr, Index, Name, Operation, Rank, Shape, Value
+from advsvm.derivation.expression import (
+    SHOWN,
+    SUM,
+    Expr,
+    Index,
+    Name,
+    Operation,
+    Rank,
+    Shape,
+    Value,
+)
 from advsvm.derivation.writing import write_name
 
 _TIGHT = (Rank.PRODUCT, Rank.PRODUCT)
@@ -68,6 +78,14 @@ def factored(expr: Expr) -> tuple[float, Expr]:
     if expr.factors and max(expr.factors) < 0:
         return -1.0, scaled(-1, expr)
     return (0.0 if expr.zero else 1.0), expr
+
+
+def shown(written: Expr, computed: Expr) -> Expr:
+    """One quantity: as it is best read, and in functions that CVXPY knows to be convex."""
+    if written.op is SUM and len(written.args) == 1:
+        factor, core = factored(written)
+        return scaled(factor, shown(core, scaled(1 / factor, computed)))
+    return SHOWN(written, computed, shape=written.shape)
 
 
 def _bilinear(op: Operation, left: Expr, right: Expr, shape: Shape) -> Expr:
@@ -149,7 +167,9 @@ def dot(left: Expr, right: Expr) -> Expr:
     (first, left), (second, right) = factored(left), factored(right)
     if right.kind in ("ones", "unit", "identity") or right.kind == "times":
         left, right = right, left
-    if left.kind == "times":
+    if right.op is SHOWN and left.kind == "ones":
+        product = shown(*(dot(left, arg) for arg in right.args))
+    elif left.kind == "times":
         product = times(left.args[0], dot(left.args[1], right))
     elif left.kind == "identity":
         product = _TRACE(left, right)
@@ -239,7 +259,7 @@ def summed(index: Index, expr: Expr) -> Expr:
     if expr.zero:
         return expr
     text, latex = (write_name(index.name, latex) for latex in (False, True))
-    templates = f"Σ_{text} #0", rf"\sum_{{{latex}}} #0"
+    templates = f"Σ_{text} #0", rf"\sum\nolimits_{{{latex}}} #0"
     op = Operation("over", *templates, rank=Rank.QUOTIENT, needs=(Rank.QUOTIENT,), over=index)
     return op(expr, shape=expr.shape)
 

@@ -1,4 +1,4 @@
-"""The cases of a function with kinks, or of an indicator: where each applies, and its value there."""
+"""The cases of a function with kinks, or of an indicator: where each applies, and its value."""
 
 from typing import NamedTuple
 

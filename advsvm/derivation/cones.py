@@ -66,5 +66,7 @@ def conic_conjugate(node: Node, scale: Value, *slopes: Value) -> Bounded:
     cost = [-curvature(node) * _flat(scale), *map(_flat, slopes)]
     if hidden := epigraph.G.shape[1] - sum(part.size for part in cost):
         cost.append(np.zeros(hidden))
-    y, constraints = epigraph.dual(cp.hstack(cost), name="auxiliary")
-    return epigraph.h @ y, constraints
+    y, identity = auxiliary(epigraph.h.shape), sp.eye_array(epigraph.h.size, format="csr")
+    members = [cone.constrain(identity, y, 0 * epigraph.h, dual=True) for cone in epigraph.cones]
+    balance = epigraph.G.T @ y + cp.hstack(cost) == 0
+    return epigraph.h @ y, [balance, *(c for c in members if c is not None)]

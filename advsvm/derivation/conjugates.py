@@ -16,7 +16,7 @@ from advsvm.derivation import algebra as al
 from advsvm.derivation import cones
 from advsvm.derivation import functions as fn
 from advsvm.derivation.document import formula
-from advsvm.derivation.expression import Expr, Operation, Shape, shown
+from advsvm.derivation.expression import Expr, Operation, Shape
 from advsvm.derivation.linearity import is_affine, weights
 from advsvm.derivation.relations import relate, signed
 
@@ -66,10 +66,10 @@ def _square(function: Expr, t: Expr, s: Expr) -> Conjugate:
     """``s² / 4t``, summed over the entries."""
     if scalar := al.uniform(t):
         written = fn.fraction(fn.sum_squares(s), al.scaled(4, scalar))
-        return Conjugate(shown(written, computed(cp.quad_over_lin, s, al.scaled(4, scalar))), [])
+        return Conjugate(al.shown(written, computed(cp.quad_over_lin, s, al.scaled(4, scalar))), [])
     written = fn.fraction(fn.power(s, 2), al.scaled(4, t))
     each = computed(partial(cones.power_perspective, 2), s, al.scaled(4, t), shape=s.shape)
-    return Conjugate(al.total(shown(written, each)), [])
+    return Conjugate(al.total(al.shown(written, each)), [])
 
 
 def _huber(function: Expr, t: Expr, s: Expr) -> Conjugate:
@@ -83,25 +83,26 @@ def _power(function: Expr, t: Expr, s: Expr) -> Conjugate:
     if p == 2:
         return _square(function, t, s)
     if fn.is_even(function):
-        size, limits = fn.absolute(s), []
-    elif p > 1:
-        size, limits = fn.maximum(s, al.zeros(s.shape)), []
+        size = fn.absolute(s)
     else:
-        size, limits = al.scaled(-1, s), signed(s, -1)
+        size = fn.maximum(s, al.zeros(s.shape)) if p > 1 else al.scaled(-1, s)
+    limits = [] if p > 1 else signed(s, -1)
     q, divisor = dual_exponent(p), al.scaled(abs(p), al.uniform(t) or t)
-    written = al.entrywise(t, fn.power(fn.fraction(size, divisor), q))
+    turn = -1 if al.factored(divisor)[0] < 0 else 1  # so that two minus signs cancel
+    ratio = fn.fraction(al.scaled(turn, size), al.scaled(turn, divisor))
+    written = al.entrywise(t, fn.power(ratio, q))
     each = computed(
         partial(cones.power_perspective, q), al.scaled(1 / abs(p), size), t, shape=s.shape
     )
     return Conjugate(
-        al.scaled(fn.curvature(function) * (p - 1), al.total(shown(written, each))), limits
+        al.scaled(fn.curvature(function) * (p - 1), al.total(al.shown(written, each))), limits
     )
 
 
 def relative_entropy(a: Expr, b: Expr) -> Expr:
     """``a log(a / b)`` entry by entry."""
     logarithm = fn.ELEMENTARY["log"](al.divide(a, b), shape=a.shape)
-    return shown(al.entrywise(a, logarithm), computed(cp.rel_entr, a, b, shape=a.shape))
+    return al.shown(al.entrywise(a, logarithm), computed(cp.rel_entr, a, b, shape=a.shape))
 
 
 def _exponential(function: Expr, t: Expr, s: Expr) -> Conjugate:
@@ -116,7 +117,7 @@ def _entropy(function: Expr, t: Expr, s: Expr) -> Conjugate:
     exponent = al.minus(al.divide(s, t), al.ones(s.shape))
     written = al.entrywise(t, fn.ELEMENTARY["exp"](exponent, shape=s.shape))
     each = computed(cones.exp_perspective, al.minus(s, t), t, shape=s.shape)
-    return Conjugate(al.total(shown(written, each)), [])
+    return Conjugate(al.total(al.shown(written, each)), [])
 
 
 _WRITTEN = {
@@ -170,7 +171,7 @@ def _any_other(function: Expr, t: Expr, slopes: list[Expr]) -> Expr:
         written = starred(function, slopes, t)
     else:
         written = al.times(t, starred(function, [al.divide(s, t) for s in slopes]))
-    return shown(written, computed(partial(cones.conic_conjugate, node), t, *slopes))
+    return al.shown(written, computed(partial(cones.conic_conjugate, node), t, *slopes))
 
 
 def starred(function: Expr, slopes: list[Expr], weight: Expr | None = None) -> Expr:

@@ -3,18 +3,16 @@
 Sentences hold only this package's own words. Whatever a user named is inside a formula.
 """
 
-import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 from advsvm.derivation.expression import Expr, Index, Operation
+from advsvm.derivation.layout import broken
 from advsvm.derivation.writing import write, write_name
 
 _TEXT_WIDTH = 88
-_FORMULA_WIDTH = 62
-"""So many signs fit beside a label and a quantifier, in the text width of LaTeX's article."""
 _TIE = "\0"  # a space at which a line of text must not break
 _EMPHASIS = {"text": "%s", "latex": r"\emph{%s}", "markdown": "*%s*"}
 
@@ -99,7 +97,8 @@ def as_latex(sections: Sequence[Section]) -> str:
             if not isinstance(block, Sentence):
                 parts.append(_latex_display(block))
             else:
-                parts.append("\n" * isinstance(before, Sentence) + block.written("latex"))
+                opening = r"\par\noindent " if isinstance(before, Sentence) else ""
+                parts.append(opening + block.written("latex"))
     return "\n".join(parts) + "\n"
 
 
@@ -136,31 +135,6 @@ def _latex_display(lines: list[Line]) -> str:
         label = rf"\text{{{line.label}}}\quad " if line.label else ""
         every = rf" \qquad \forall\, {_every(line, True)}" if line.every else ""
         tag = rf" \tag{{{line.tag}}}" if line.tag else ""
-        body = " \\\\\n& \\qquad {}".join(_broken(write(line.formula, True)))
+        body = " \\\\\n& \\qquad {}".join(broken(write(line.formula, latex=True)))
         rows.append(f"{label}& {body}{every}{tag}")
     return "\\begin{align*}\n" + " \\\\\n".join(rows) + "\n\\end{align*}"
-
-
-def _broken(latex: str) -> list[str]:
-    """A long formula as several lines, each of which begins at a sign outside all braces."""
-    lines, start, last, depth = [], 0, 0, 0
-    pattern = r"\\begin|\\end|\\[{}]|[{}]| (?:[-+=]|\\[lg]e|\\equiv|\\text\{ or \}) |(?<=,)\\;|$"
-    for match in re.finditer(pattern, latex):
-        token = match[0]
-        depth += (token in ("{", r"\begin")) - (token in ("}", r"\end"))
-        if depth or not (token.startswith((" ", r"\;")) or not token):
-            continue
-        if _width(latex[start : match.start()]) > _FORMULA_WIDTH and last > start:
-            lines.append(latex[start:last])
-            start = last
-        last = match.start()
-    return [*lines, latex[start:]]
-
-
-def _width(latex: str) -> float:
-    """Roughly how many signs wide it is. Those in scripts count as half, as do a matrix's rows."""
-    latex = re.sub(r"\\(math[a-z]+|operatorname|text|Big[lr]|[,;])|\\(begin|end)\{\w+\}", "", latex)
-    rows = 1 + latex.count("\\\\")
-    signs = re.sub(r"\\[A-Za-z]+ ?", "x", latex)
-    scripts = sum(map(len, re.findall(r"[_^]\{([^{}]*)\}", signs)))
-    return (len(re.sub(r"[{}_^]", "", signs)) - scripts / 2) / rows

@@ -47,7 +47,7 @@ def dual_of(plan: Plan) -> Dual:
     multipliers = _multipliers(plan.moments, notation)
     level = named(Symbol(notation.names.of("level", "gamma nu tau"), (), notation.rows))
 
-    limits, outer_steps, prices = [], [], []
+    limits, outer_steps, prices = [], [], list[tuple[Expr, Expr]]()
     shared, own = [al.zeros()], [level]
     for moment in plan.moments:
         multiplier = multipliers[moment.number]
@@ -129,8 +129,8 @@ def _finite(
     steps = []
     if priced:
         words = Sentence(
-            "Each condition on {} gets a multiplier, and its slack is subtracted from the "
-            "inequality, which must then hold everywhere:",
+            "Subtract the slack of each condition on {}, times a multiplier of its own. The "
+            "inequality must then hold everywhere:",
             lift.point,
         )
         steps.append(Step("Lagrange multipliers", words, priced))
@@ -141,7 +141,9 @@ def _finite(
     slopes = [slope for one in minorants for slope in one.slopes]
     finite = lift.nonnegative(terms, level, slopes, localised)
     limits = [limit for one in minorants for limit in one.limits]
-    constraints = [al.substituted(c, finite.solved) for c in (*finite.constraints, *limits, *signs)]
+    constraints = [
+        al.substituted(c, finite.solved or {}) for c in (*finite.constraints, *limits, *signs)
+    ]
     return constraints, steps + finite.steps
 
 

@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 
 from advsvm.derivation import algebra as al
-from advsvm.derivation.document import joined
+from advsvm.derivation.document import formula, joined
 from advsvm.derivation.expression import Expr, Operation
 from advsvm.derivation.relations import relate
 from advsvm.spec.interval import Array
@@ -21,11 +21,18 @@ def _all_hold(*conditions: cp.Constraint | Array) -> float:
     return float(all(truths))
 
 
+def _all_of(conditions: Sequence[Expr], bracketed: bool) -> Expr:
+    written = joined(conditions, " and ", r" \text{ and } ")
+    if not (bracketed and len(conditions) > 1):
+        return written
+    return formula(f"({written.op.text})", f"({written.op.latex})", *conditions)
+
+
 def indicator(alternatives: Sequence[Sequence[Expr]]) -> Expr:
     """The function that is 1 where all the conditions of some alternative hold, and else 0."""
     each = []
     for conditions in alternatives:
-        written = joined(conditions).op
+        written = _all_of(conditions, bracketed=len(alternatives) > 1).op
         each.append(replace(written, kind="all", compute=_all_hold)(*conditions))
     union = joined(each, " or ", r" \text{ or } ").op
     templates = f"1[{union.text}]", rf"\mathbb{{I}}[{union.latex}]"
@@ -72,10 +79,11 @@ def condition(left: Expr, relation: str, right: Expr) -> Expr:
     return relate(right, {"<=": ">=", "<<": ">>"}.get(relation, relation), left)
 
 
-def spelled_out(written: Expr) -> Expr:
+def spelled_out(written: Expr, nested: bool = False) -> Expr:
     """For display: a condition which says that an indicator is 1, as that event itself."""
     if written.kind == "all":
-        return joined([spelled_out(c) for c in written.args])
+        return written.op(*(spelled_out(c, nested=True) for c in written.args))
     if written.kind != ">=" or written.args[0].kind != "indicator" or written.args[1] != al.ONE:
         return written
-    return joined([spelled_out(one) for one in written.args[0].args], " or ", r" \text{ or } ")
+    union = joined([spelled_out(one) for one in written.args[0].args], " or ", r" \text{ or } ")
+    return formula("(#0)", "(#0)", union) if nested and len(union.args) > 1 else union

@@ -180,7 +180,3 @@ def squeezed(shape: Shape) -> Shape:
 
 def named(symbol: Symbol) -> Expr:
     return Expr(SYMBOL, shape=squeezed(symbol.shape), symbol=symbol)
-
-
-def shown(written: Expr, computed: Expr) -> Expr:
-    return SHOWN(written, computed, shape=written.shape)

@@ -53,12 +53,13 @@ def _allowed(problem: Problem, grid: Array) -> Array:
     at, keep = problem.on(grid[None]), np.ones(len(grid), bool)
     for c in problem.support:
         if "indicator" in c.slack.uses:
-            holds = (at.flat(c.slack) >= 0).all(axis=2)
+            entries = at.flat(c.slack) >= 0
         elif c.semidefinite:
             raise c.error("derive cannot test a finite set against it. List the allowed values.")
         else:
             slack = problem.enclose(grid[None]).flat(c.slack)
-            holds = ((slack.high >= 0) & ((slack.low <= 0) | (c.relation != "=="))).all(axis=2)
+            entries = (slack.high >= 0) & ((slack.low <= 0) | (c.relation != "=="))
+        holds = np.asarray(entries.all(axis=2))
         if (holds != holds[0]).any():
             raise c.error(
                 "derive needs the same finite set for all rows. Derive one row at a time."

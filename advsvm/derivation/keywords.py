@@ -87,7 +87,7 @@ def _variants(
 
 
 def _numbers(given: object) -> Array | None:
-    if isinstance(given, cp.Parameter):
+    if isinstance(given, cp.Expression):
         given = given.value
     if sp.issparse(given):
         given = sp.csr_array(given).toarray()

@@ -52,7 +52,7 @@ class Finite(NamedTuple):
 
     constraints: list[Expr]
     steps: list[Step]
-    solved: dict[Expr, Expr] = {}
+    solved: dict[Expr, Expr] | None = None
 
 
 class Lift:
@@ -83,7 +83,8 @@ class Lift:
         words = "{} is the mass, and {} the integral of {}"
         return Sentence(words, self.mass, self.mean, self.point)
 
-    def atoms(self, centre: Expr) -> Sentence:
+    def atoms(self, centre: Expr, curved: bool) -> Sentence:
+        """How to read them from the moments, on a cell that is ``curved`` or not."""
         where = al.add(centre, al.divide(self.mean, self.mass))
         return Sentence("Put the mass {} at {}.", self.mass, where)
 
@@ -120,7 +121,7 @@ class PointLift(Lift):
     def meaning(self) -> Sentence:
         return Sentence("{} is the mass at {}", self.mass, self.point)
 
-    def atoms(self, centre: Expr) -> Sentence:
+    def atoms(self, centre: Expr, curved: bool) -> Sentence:
         return Sentence("Put the mass {} at {}.", self.mass, self.point)
 
 

@@ -58,11 +58,15 @@ def weights(expr: Expr) -> dict[Expr, Expr]:
 
 
 def _weighted(weight: Expr, expr: Expr) -> Iterator[tuple[Expr, Expr]]:
-    if expr.op is SUM:
-        for factor, term in zip(expr.factors, expr.args):
-            yield from _weighted(al.scaled(factor, weight), term)
-    elif not expr.random:
-        yield al.ONE, al.dot(expr, weight)
+    if not expr.random:
+        yield al.ONE, al.dot(weight, expr) if expr.shape else al.times(expr, weight)
+    elif expr.op is SUM:
+        terms = list(zip(expr.factors, expr.args))
+        fixed = al.combination([term for term in terms if not term[1].random], expr.shape)
+        for factor, term in terms:
+            if term.random:
+                yield from _weighted(al.scaled(factor, weight), term)
+        yield from _weighted(weight, fixed)
     elif (position := linear_argument(expr)) is not None:
         yield from _weighted(_adjoint(expr, position, weight), expr.args[position])
     else:

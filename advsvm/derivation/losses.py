@@ -15,12 +15,14 @@ from advsvm.derivation.names import name_of
 from advsvm.derivation.notation import Notation, data
 from advsvm.derivation.translation import Translator
 from advsvm.derivation.writing import write_name
-from advsvm.errors import SpecError
 from advsvm.spec.interval import Array
 from advsvm.spec.nodes import Node, argument_matrices
 from advsvm.spec.pieces import Hinge, Loss
 from advsvm.spec.problem import Problem
 from advsvm.spec.trees import read
+
+_READABLE = 24
+"""A loss with more operations than this would not fit a line, and only its pieces are shown."""
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,9 @@ class _Coefficients:
             # CVXPY numbers the variables that were given no name.
             unnamed = re.fullmatch(r"var\d+", variable.name())
             name = (
-                names.of(id(variable), "w v") if unnamed else names.claim(name_of(variable.name()))
+                names.of(id(variable), "w v u" if variable.size > 1 else "v u")
+                if unnamed
+                else names.claim(name_of(variable.name()))
             )
             self._translate.decisions[id(variable)] = named(Symbol(name, variable.shape))
 
@@ -168,10 +172,9 @@ class _Coefficients:
         expr, symbols = self._loss.written
         leaves = {id(symbol): name for name, symbol in symbols.items()}
         leaves |= {id(variable): "given" for variable in self._dependence.variables}
-        for variable in expr.variables():
-            if id(variable) not in leaves:  # its coefficients cancel, so it is no decision
-                raise SpecError(f"The loss does not depend on {variable.name()}. Remove it.")
-        return self._translate(read(expr, leaves))
+        tree = read(expr, leaves)
+        idle = any(id(variable) not in leaves for variable in expr.variables())
+        return None if idle or len(tree.walk()) > _READABLE else self._translate(tree)
 
     def _hinge(self, terms: list[Term]) -> Sentence:
         notation, rows = self._notation, self._notation.rows
@@ -185,7 +188,7 @@ class _Coefficients:
         def lead(name: Name) -> Expr:
             return al.minus(of_class(name, piece), of_class(name, label))
 
-        weights, intercepts = notation.names.of("weights", "w u"), notation.names.of("bias", "c d")
+        weights, intercepts = notation.names.of("weights", "w W"), notation.names.of("bias", "c d")
         margin = formula("1[#0 ≠ #1]", r"\mathbb{I}[#0 \ne #1]", piece, label)
         equations = [
             formula("#0 = #1", "#0 = #1", term.coefficient, right)

@@ -7,13 +7,9 @@ from dataclasses import replace
 
 from advsvm.derivation.expression import Name
 
-_GREEK = dict(
-    zip(
-        """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau
-        upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega""".split(),
-        "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ",
-    )
-)
+_GREEK_WORDS = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho
+    sigma tau upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"""
+_GREEK = dict(zip(_GREEK_WORDS.split(), "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", strict=True))
 _WORDS = {letter: word for word, letter in _GREEK.items()}
 _ALIASES = {"lam": "lambda", "lambda_": "lambda", "eps": "epsilon"}
 _SPECIAL = {"xbar": Name("x̄", r"\bar{x}", "xbar"), "ell": Name("ℓ", r"\ell", "loss")}
@@ -46,7 +42,7 @@ def name_of(word: str) -> Name:
 
 def _escaped(sign: str) -> str:
     """What the standard fonts lack is written as its code point."""
-    base, *marks = unicodedata.normalize("NFD", sign)
+    base, *marks = list(unicodedata.normalize("NFD", sign))
     if not (base.isascii() and base.isalnum()) or not all(mark in _ACCENTS for mark in marks):
         return _ESCAPES.get(sign, rf"{{\langle U{{+}}{ord(sign):04X}\rangle}}")
     for mark in marks:

@@ -1,5 +1,7 @@
 """The words around the formulas: the six sections of a derivation."""
 
+from collections.abc import Sequence
+
 from advsvm.derivation import algebra as al
 from advsvm.derivation.document import (
     Block,
@@ -43,8 +45,11 @@ def _labelled(label: str, lines: list[Line]) -> list[Line]:
     return [line._replace(label=label * (n == 0)) for n, line in enumerate(lines)]
 
 
-def _quantified(constraints: list[Expr] | tuple[Expr, ...]) -> list[Line]:
-    return [Line(c, every=c.indices) for c in constraints]
+def _quantified(constraints: Sequence[Expr]) -> list[Line]:
+    """A line for each, but one for all that only give an unknown its sign."""
+    signs = [c for c in constraints if c.args[0].symbol and c.args[1].zero]
+    lines = [Line(c, every=c.indices) for c in constraints if c not in signs]
+    return lines + ([Line(joined(signs), every=joined(signs).indices)] if signs else [])
 
 
 def _program(program: Program, unknowns: list[Expr]) -> list[Line]:
@@ -73,7 +78,7 @@ def _problem(statement: Statement) -> list[Block]:
     for number, typed in statement.typed.items():
         c, written = statement.problem.constraints[number - 1], spelled_out(typed)
         if not c.moments:
-            written = formula("#0 almost surely", r"#0 \text{ almost surely}", written)
+            written = formula("#0   almost surely", r"#0 \quad\text{almost surely}", written)
         constraints.append(Line(written, every=() if c.pooled else notation.rows, tag=str(number)))
     objective = mean_over_rows(expectation(value), notation)
     display = [Line(objective, "maximise"), *_labelled("subject to", constraints)]
@@ -247,9 +252,11 @@ def _primal(plan: Plan, primal: Program) -> list[Block]:
     if statement.loss.decisions:
         words = "The adversary plays first, so it must leave {} nothing to gain."
         sentences.append(Sentence(words, statement.loss.decisions.vector))
-    sentences.append(Sentence("The dual of the dual is then"))
+    sentences.append(Sentence("The problem becomes"))
 
-    reading = [Sentence("Atoms.", emphasis=True), *(one.atoms(statement.centre) for one in lifts)]
+    curved = any(block.cell.curved for block in plan.blocks)
+    atoms = [lift.atoms(statement.centre, curved) for lift in lifts]
+    reading = [Sentence("Atoms.", emphasis=True), *atoms]
     if not plan.blocks[0].cell.point:
         words = (
             "A part with no mass but other moments stands for a limit, in which ever less mass "

@@ -12,7 +12,7 @@ from advsvm.derivation.expression import Expr, Index, Name, Shape, Symbol, named
 from advsvm.derivation.functions import power
 from advsvm.derivation.keywords import Influence, Keyword
 from advsvm.derivation.names import Names, name_of
-from advsvm.derivation.writing import SHORT, is_short
+from advsvm.derivation.writing import SHORT, is_short, write_name
 from advsvm.spec.interval import Array
 from advsvm.spec.nodes import Node
 from advsvm.spec.problem import Problem
@@ -34,8 +34,13 @@ class Notation:
         keywords = dict.fromkeys(one.keyword for some in influences.values() for one in some)
         self._keywords = {k: data(self.names.claim(name_of(k.word)), k.value) for k in keywords}
 
-        self.rows = () if problem.names is None else (self.index("rows", "i", problem.n, 0),)
-        self.xbar = named(Symbol(self.names.of("xbar", "xbar"), problem.shape, random=True))
+        self.rows: tuple[Index, ...] = ()
+        if problem.names is not None:
+            self.rows = (self.index("rows", "i", problem.n, 0),)
+        xbar = self.names.of("xbar", "xbar")
+        # Only its name has the row's index. The programs treat each row's point as the same dummy.
+        text, latex = (write_name(xbar, latex, self.rows) for latex in (False, True))
+        self.xbar = named(Symbol(Name(text, latex, xbar.plain), problem.shape, random=True))
         self.x = self.by_row(self.names.of("x", "x"), problem.X)
 
     def index(self, role: Hashable, letters: str, size: int, depth: int) -> Index:

@@ -8,7 +8,7 @@ from advsvm.derivation import algebra as al
 from advsvm.derivation import cones
 from advsvm.derivation import functions as fn
 from advsvm.derivation.conjugates import computed, relative_entropy
-from advsvm.derivation.expression import Expr, shown
+from advsvm.derivation.expression import Expr
 from advsvm.derivation.linearity import is_affine
 from advsvm.derivation.relations import signed
 from advsvm.spec.trees import degree
@@ -21,7 +21,7 @@ def perspective(function: Expr, args: list[Expr], mass: Expr) -> Expr:
         return al.with_arguments(function, args)  # it is homogeneous, and its own perspective
     u, masses = args[0], al.spread(mass, args[0].shape)
     if kind == "sum_squares":
-        return shown(fn.fraction(fn.sum_squares(u), mass), computed(cp.quad_over_lin, u, mass))
+        return al.shown(fn.fraction(fn.sum_squares(u), mass), computed(cp.quad_over_lin, u, mass))
     if kind == "log":
         value = al.scaled(-1, relative_entropy(masses, u))
     elif kind == "entr":
@@ -42,7 +42,7 @@ def perspective(function: Expr, args: list[Expr], mass: Expr) -> Expr:
         if kind == "huber"
         else [al.divide(a, mass) for a in args]
     )
-    return shown(al.times(mass, al.with_arguments(function, atom)), value)
+    return al.shown(al.times(mass, al.with_arguments(function, atom)), value)
 
 
 def domain(function: Expr, args: list[Expr]) -> list[Expr]:

@@ -52,12 +52,16 @@ def planned(statement: Statement, form: str) -> Plan:
     for number, cell in enumerate(cells, 1):
         label = f"({number})" if len(cells) > 1 else ""
         new = Unknowns(notation, notation.rows + statement.loss.indices + cell.indices, label)
-        blocks.append(Block(cell, _lift(cell, statement.point, new, form), label))
+        lift = _lift(cell, statement.point, new, form)
+        for function, _, convex in cell.functions():
+            if not (convex or lift.keeps(function)):
+                raise SpecError(_refusal(function))
+        blocks.append(Block(cell, lift, label))
     return Plan(statement, moments, relaxed, blocks)
 
 
 def _relaxed(moment: Moment, statement: Statement) -> Moment:
-    """An equation on a convex moment as an inequality, if that loses nothing or nothing else works."""
+    """An equation on a convex moment as an inequality, if that is harmless or the only way."""
     if moment.relation != "==":
         return moment
     exact = not _outside_fails(moment) and _is_treated_exactly(moment, statement)
@@ -109,12 +113,8 @@ def _lift(cell: Cell, point: Expr, new: Unknowns, form: str) -> Lift:
     if cell.point:
         return PointLift(cell.point, new)
     found = cell.functions()
-    for function, _, convex in found:
-        if not (convex or is_quadratic(function) or (degree(function) < inf and not point.shape)):
-            raise SpecError(_refusal(function))
-
     degrees = [int(degree(one.function)) for one in found if degree(one.function) < inf]
-    if cell.curved and not point.shape and max(degrees) > 2:
+    if cell.curved and not point.shape and max(degrees, default=0) > 2:
         # Under a condition of even degree, an odd polynomial needs the next even degree.
         bent = any(degree(side) > 1 for c in cell.conditions for side in c.args)
         return PolynomialLift(point, new, max(degrees) + (bent and max(degrees) % 2))

@@ -93,10 +93,14 @@ class MatrixLift(Lift):
         words = "{} is the mass, and {} and {} are the integrals of {} and {}"
         return Sentence(words, self.mass, self.mean, self.second, self.point, self._square())
 
-    def atoms(self, centre: Expr) -> Sentence:
+    def atoms(self, centre: Expr, curved: bool) -> Sentence:
+        if not curved:
+            return super().atoms(centre, curved)
         words = "{} If {} exceeds {}, spread it about that mean until its second moment matches."
         square = al.substituted(self._square(), {self.point: self.mean})
-        return Sentence(words, super().atoms(centre), self.second, al.divide(square, self.mass))
+        return Sentence(
+            words, super().atoms(centre, curved), self.second, al.divide(square, self.mass)
+        )
 
     def _parts(self, terms: dict[Expr, Expr]) -> tuple[Expr, Expr, Expr]:
         """The quadratic's matrix, slope and constant."""
@@ -117,8 +121,7 @@ class MatrixLift(Lift):
             "What is left is a quadratic in {}. It is nowhere negative if and only if its matrix "
             "of coefficients is positive semidefinite:"
         )
-        half = slope if slope.zero else al.halved(slope)
-        inequality = relate(bordered(matrix, half, constant), ">>")
+        inequality = relate(bordered(matrix, slope, constant, halve=True), ">>")
         return Step("LMI", Sentence(words, self.point), lines(inequality))
 
     def nonnegative(

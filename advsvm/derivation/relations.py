@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 
 from advsvm.derivation import algebra as al
-from advsvm.derivation.expression import Expr, Operation, Rank, Value, shown
+from advsvm.derivation.expression import Expr, Operation, Rank, Value
 from advsvm.derivation.functions import sum_squares
 
 
@@ -71,16 +71,18 @@ def _blocks(top: Value, side: Value, corner: Value) -> Value:
     return cp.bmat([[top, column], [column.T, corner]])
 
 
-def bordered(top: Expr, side: Expr, corner: Expr) -> Expr:
-    """The matrix ``[[top, side], [sideᵀ, corner]]``."""
+def bordered(top: Expr, side: Expr, corner: Expr, halve: bool = False) -> Expr:
+    """The matrix ``[[top, side], [sideᵀ, corner]]``, perhaps with half of the ``side``."""
+    row = side
     if side.shape and not side.zero:
-        text, latex = "[[#0, #1], [#3ᵀ, #2]]", r"#0 & #1 \\ #3^{\top} & #2"
-    else:
-        text, latex = "[[#0, #1], [#1, #2]]", r"#0 & #1 \\ #1 & #2"
-    latex = rf"\begin{{pmatrix}} {latex} \end{{pmatrix}}"
-    needs = (Rank.SUM, Rank.SUM, Rank.SUM, Rank.ATOM)
-    op = Operation("bordered", text, latex, lambda *v: _blocks(*v[:3]), needs=needs, epigraph=True)
-    return op(top, side, corner, side, shape=(side.size + 1, side.size + 1))
+        row = Operation("row", "#0ᵀ", r"#0^{\top}", None, Rank.POWER, (Rank.ATOM,))(side)
+    if halve and not side.zero:
+        side, row = al.halved(side), al.halved(row)
+    templates = "[[#0, #1], [#2, #3]]", r"\begin{pmatrix} #0 & #1 \\ #2 & #3 \end{pmatrix}"
+    shape = side.size + 1, side.size + 1
+    written = Operation("bordered", *templates)(top, side, row, corner, shape=shape)
+    matrix = Operation("blocks", compute=_blocks, epigraph=True)(top, side, corner, shape=shape)
+    return al.shown(written, matrix)
 
 
 def _rotated(u: Value, a: Value, b: Value) -> cp.Constraint:
@@ -93,7 +95,7 @@ def rotated_cone(u: Expr, a: Expr, b: Expr, factor: float = 1.0) -> list[Expr]:
     cone = Operation("cone", compute=_rotated, epigraph=True)(
         al.scaled(1 / np.sqrt(factor), u), a, b
     )
-    return [shown(written, cone), relate(a, ">="), against_zero(b, ">=")]
+    return [al.shown(written, cone), relate(a, ">="), against_zero(b, ">=")]
 
 
 def _equal_coefficients(*differences: Value) -> cp.Constraint:
@@ -103,4 +105,4 @@ def _equal_coefficients(*differences: Value) -> cp.Constraint:
 def identical(left: Expr, right: Expr, differences: list[Expr]) -> Expr:
     """Two polynomials are the same, given the ``differences`` of their coefficients."""
     equations = Operation("coefficients", compute=_equal_coefficients, epigraph=True)
-    return shown(relate(left, "===", right), equations(*differences))
+    return al.shown(relate(left, "===", right), equations(*differences))

@@ -37,7 +37,8 @@ class Derivation:
     def __init__(self, plan: Plan) -> None:
         self._count = len(plan.statement.problem.constraints)
         self._dual, self._primal = dual_of(plan), primal_of(plan)
-        found = reasons(plan.statement, plan.relaxed, [block.cell for block in plan.blocks])
+        cells = [(block.cell, block.lift) for block in plan.blocks]
+        found = reasons(plan.statement, plan.relaxed, cells)
         self.exact = all(reason.exact for reason in found)
         self._sections = sections(plan, self._dual, self._primal, found)
         self._model = Model()

@@ -10,7 +10,7 @@ import cvxpy as cp
 import numpy as np
 
 from advsvm.derivation import algebra as al
-from advsvm.derivation.document import Sentence, formula
+from advsvm.derivation.document import Sentence, formula, joined
 from advsvm.derivation.expression import Expr, Operation, Rank, Value
 from advsvm.derivation.functions import power
 from advsvm.derivation.lift import Finite, Lift, Step, Unknowns, lines
@@ -84,7 +84,7 @@ class PolynomialLift(Lift):
             formula("#0[#1]", "#0[#1]", self.moments, al.add(s, h)),
         )
 
-    def atoms(self, centre: Expr) -> Sentence:
+    def atoms(self, centre: Expr, curved: bool) -> Sentence:
         return Sentence(
             "The mass {} is split among the nodes of a quadrature rule in {} for the moments {}. "
             "Where a Hankel matrix is singular, they are the roots of the polynomial whose "
@@ -98,7 +98,7 @@ class PolynomialLift(Lift):
 
     def _powers(self, half: int) -> Expr:
         name = replace(self._names.of("powers", "v w"), below=str(half))
-        return formula(*(write_name(name, latex) for latex in (False, True)))
+        return formula(write_name(name, latex=False), write_name(name, latex=True))
 
     def _sum_of_squares(self, half: int) -> tuple[Expr, Expr, list[Expr]]:
         """A Gram matrix, its polynomial as it is written, and that polynomial's coefficients."""
@@ -138,7 +138,8 @@ class PolynomialLift(Lift):
             self.point,
             formula(*listing, self._powers(half), self.point, power(self.point, half)),
         )
-        return Finite(constraints, [Step("Sum of squares", words, lines(*constraints))])
+        display = lines(constraints[0], joined(grams))
+        return Finite(constraints, [Step("Sum of squares", words, display)])
 
     def _polynomial(self, terms: list[Expr]) -> Expr:
         powers = [al.ONE, *(power(self.point, r) for r in range(1, len(terms)))]

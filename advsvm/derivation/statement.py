@@ -7,7 +7,7 @@ import numpy as np
 from advsvm.derivation import algebra as al
 from advsvm.derivation.document import Sentence
 from advsvm.derivation.events import condition
-from advsvm.derivation.expression import Expr, Operation, Symbol, named, shown
+from advsvm.derivation.expression import Expr, Operation, Symbol, named
 from advsvm.derivation.functions import expectation, fraction, is_even
 from advsvm.derivation.keywords import influences
 from advsvm.derivation.linearity import EITHER, Direction, fixed_part, is_affine, moving_part
@@ -138,7 +138,7 @@ def _sides(
 
     def masked(side: Expr) -> Expr:
         written = al.entrywise(finite, side)
-        return written if side.random else shown(written, capped(side, shape=side.shape))
+        return written if side.random else al.shown(written, capped(side, shape=side.shape))
 
     return masked(left), masked(right)
 
@@ -183,7 +183,7 @@ class _Shift:
 def mean_over_rows(expr: Expr, notation: Notation) -> Expr:
     if not set(notation.rows) & set(expr.indices):
         return expr
-    (rows,) = notation.rows
+    rows = notation.rows[0]
     count = data(notation.names.of("count", "n N"), np.array(rows.size))
     share = fraction(al.ONE, count)
     total = al.summed(rows, expr)

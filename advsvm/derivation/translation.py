@@ -27,6 +27,7 @@ class Translator:
     def __init__(self, problem: Problem, notation: Notation) -> None:
         self._problem, self._notation = problem, notation
         self._done: dict[Node, Expr] = {}
+        self._alike: dict[int, Node] = {}  # one node for each expression of the user's
         self._row_data: Expr | None = None
         self.decisions: dict[int, Expr] = {}
 
@@ -96,7 +97,8 @@ class Translator:
             case "sum_squares":
                 return fn.sum_squares(u)
             case "power" | "odd_power":
-                return fn.power(u, node.data, odd=node.op == "odd_power")
+                signed = node.op == "odd_power" or not node.random
+                return fn.power(u, node.data, odd=signed and node.data % 2 == 1)
             case "huber":
                 return fn.huber(u, self._notation.constant(node))
         return fn.ELEMENTARY[node.op](u, shape=u.shape)
@@ -124,9 +126,9 @@ class Translator:
     def _image(self, node: Node, M: sp.csr_array, arg: Node, shape: Shape) -> Expr:
         u, first = self(arg), M.data[0]
         if M.shape[0] == M.shape[1] and abs(first) == 1:
-            if not (M != first * sp.eye_array(u.size)).nnz:
+            if not (M - first * sp.eye_array(u.size)).count_nonzero():
                 return al.scaled(first, al.reshape(u, shape))
-            if len(shape) == 2 and not (M != _transposition(shape[::-1])).nnz:
+            if len(shape) == 2 and not (M - _transposition(shape[::-1])).count_nonzero():
                 return al.transpose(al.reshape(u, shape[::-1]))
         if not u.shape:
             return al.times(u, self._notation.matrix(node, M, shape))
@@ -154,10 +156,10 @@ class Translator:
     def _other_function(self, node: Node) -> Expr:
         notation, shape = self._notation, squeezed(node.shape)
         if not node.uses & {"xbar", "given"}:
-            return self._evaluated(node)
+            return self._evaluated(self._alike.setdefault(id(node.source), node))
         free = conic_arguments(node)
         args = [self.fitted(arg, node.shape) if node.elementwise else self(arg) for arg in free]
-        name = notation.names.of(node, "f g h phi psi")
+        name = notation.names.of(("function", id(node.source)), "f g h phi psi")
         op = fn.other_function(name, node, partial(_applied, node), args)
 
         every = [args[free.index(arg)] if arg in free else self(arg) for arg in node.args]
@@ -170,6 +172,8 @@ class Translator:
 
     def _evaluated(self, node: Node) -> Expr:
         """A function of a row that has no notation here, as data."""
+        if node in self._done:
+            return self._done[node]
         problem, notation = self._problem, self._notation
         values = problem.on(problem.X[:, None])(node)[:, 0]
         name = notation.names.of(node, "h g c")

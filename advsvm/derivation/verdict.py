@@ -1,12 +1,12 @@
 """Whether the finite programs have the value of the worst case, and why."""
 
 from collections.abc import Sequence
-from math import inf
 from typing import NamedTuple
 
 from advsvm.derivation.cells import Cell
 from advsvm.derivation.document import Sentence
 from advsvm.derivation.functions import is_even
+from advsvm.derivation.lift import Lift
 from advsvm.derivation.linearity import is_affine, moving_part
 from advsvm.derivation.products import degree, is_quadratic
 from advsvm.derivation.relations import slack
@@ -40,13 +40,18 @@ def can_top_up(moment: Moment, statement: Statement) -> bool:
     return is_affine(move) and (not mean.shape or moving_part(move) == statement.point)
 
 
-def reasons(statement: Statement, relaxed: Sequence[int], cells: Sequence[Cell]) -> list[Reason]:
+def reasons(
+    statement: Statement, relaxed: Sequence[int], cells: Sequence[tuple[Cell, Lift]]
+) -> list[Reason]:
     """The programs are exact if all of these are."""
     found = [_of_equation(m, statement) for m in statement.moments if m.number in relaxed]
-    found += [_of_cell(cell, scalar=not statement.point.shape) for cell in cells]
-    if any(cell.on_edge for cell in cells):
+    found += [_of_cell(cell, lift) for cell, lift in cells]
+    if any(cell.on_edge for cell, _ in cells):
         words = "On some row, the edge of an event is all that is left of a cell outside it."
         found.append(Reason(False, Sentence(words)))
+    if decisions := statement.loss.decisions:
+        words = "The pieces are affine in {}, so that it does not matter who plays first."
+        found.append(Reason(True, Sentence(words, decisions.vector)))
     return list({reason.words.words: reason for reason in found}.values())
 
 
@@ -58,7 +63,7 @@ def _of_equation(moment: Moment, statement: Statement) -> Reason:
     return Reason(False, Sentence(words + ", which admits more distributions."))
 
 
-def _of_cell(cell: Cell, scalar: bool) -> Reason:
+def _of_cell(cell: Cell, lift: Lift) -> Reason:
     if cell.point:
         return Reason(True, Sentence("On a finite support, the problem is a linear program."))
     if not cell.curved:
@@ -68,9 +73,8 @@ def _of_cell(cell: Cell, scalar: bool) -> Reason:
         )
         return Reason(True, Sentence(words))
 
-    others = [one.function for one in cell.functions() if degree(one.function) == inf]
-    others += [f for f, _, _ in cell.functions() if not scalar and 2 < degree(f) < inf]
-    if others:
+    scalar = not lift.point.shape
+    if others := [one.function for one in cell.functions() if not lift.keeps(one.function)]:
         words = "The adversary may spread its mass to suit a polynomial, but {} sees only its mean."
         return Reason(False, Sentence(words, others[0]))
     if not cell.conditions:
@@ -85,7 +89,7 @@ def _of_cell(cell: Cell, scalar: bool) -> Reason:
     if plain and scalar and (max(degrees) <= 1 or degrees == [2]):
         words = (
             "By the theorem of Markov and Lukács, a polynomial that is not negative on an "
-            "interval has the stated form."
+            "interval, or outside one, has the stated form."
         )
     elif plain and len(degrees) == 1 and degrees[0] <= 2:
         words = "Under one quadratic or linear condition, the S-lemma loses nothing."

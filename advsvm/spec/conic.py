@@ -37,14 +37,12 @@ class ConicSet:
             y[cone.rows] = cone.multipliers(constraint)
         return y
 
-    def dual(
-        self, cost: cp.Expression | np.ndarray, name: str = "multipliers"
-    ) -> tuple[cp.Variable, list]:
+    def dual(self, cost: cp.Expression | np.ndarray) -> tuple[cp.Variable, list]:
         """Return ``y`` and constraints under which ``h @ y`` bounds ``cost @ z`` from above.
 
         ``cost`` may be affine in other variables. The first constraint is the equality.
         """
-        y = cp.Variable(len(self.h), name=name)
+        y = cp.Variable(len(self.h), name="multipliers")
         identity, zero = sp.eye_array(y.size, format="csr"), np.zeros(y.size)
         members = [cone.constrain(identity, y, zero, dual=True) for cone in self.cones]
         return y, [self.G.T @ y + cost == 0, *(c for c in members if c is not None)]
