@@ -17,6 +17,7 @@ nav:
       - adversaries.md
       - sums.md
       - certificates.md
+      - derivations.md
       - signs.md
       - limits.md
   - Learning:

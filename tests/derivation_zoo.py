@@ -53,9 +53,8 @@ def delage_ye(z, x, S):
     return [near, E(adv.outer(z - x)) << 1.5 * S]
 
 
-def quotes(z, x):
-    prices = zip((95, 100, 110, 115, 120), (12.875, 8.375, 1.875, 0.625, 0.25))
-    return [z >= 0, *(E(cp.pos(z - strike)) == price for strike, price in prices)]
+def quotes(z, x, strikes, prices):
+    return [z >= 0, *(E(cp.pos(z - strike)) == price for strike, price in zip(strikes, prices))]
 
 
 def moments(*values):
@@ -76,6 +75,9 @@ def excess(level):
 
 
 SCARF, POSITIVE = Adversary(scarf, mu=10, sigma=4), adv.Box(0, np.inf)
+QUOTES = Adversary(
+    quotes, strikes=[95, 100, 110, 115, 120], prices=[12.875, 8.375, 1.875, 0.625, 0.25]
+)
 
 CASES = {
     "second moment": Case(HINGE, Adversary(second_moment, sigma=0.3), POINT, 1.017468),
@@ -116,7 +118,7 @@ CASES = {
         0,
         0.04954849,
     ),
-    "option quotes": Case(excess(105), Adversary(quotes), 0, 5.125),
+    "option quotes": Case(excess(105), QUOTES, 0, 5.125),
     "squared excess": Case(
         lambda z: cp.square(cp.pos(z - 12)), SCARF & adv.Box(0, 20), 10, 8.827586
     ),
@@ -150,6 +152,12 @@ CASES = {
     ),
     "cross moment": Case(
         HINGE, spec(lambda u, z: [E(u @ u) <= 0.5, E(u[0] * u[1]) >= 0.15]), POINT
+    ),
+    "centred by the mean": Case(
+        MIXED,
+        spec(lambda u, z: [E(adv.outer(z)) - adv.outer(E(z)) << COVARIANCE]),
+        [0.8, 0.3],
+        0.5241199,
     ),
     "variance": Case(excess(3), spec(lambda u, z: [E(z**2) - E(z) ** 2 == 16]), 10, 7.531129),
     "error bars": Case(

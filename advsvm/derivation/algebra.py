@@ -24,6 +24,7 @@ _FIRST_ALONE = (Rank.ATOM, Rank.PRODUCT)
 
 ONE = Operation("one", "1", "1", lambda: 1.0)()
 _TIMES = Operation("times", "#0 #1", r"#0\,#1", cp.multiply, Rank.PRODUCT, _TIGHT)
+_SQUARED = Operation("times", "#0²", "#0^{2}", cp.multiply, Rank.POWER, (Rank.ATOM, Rank.ATOM))
 _ENTRYWISE = Operation("entrywise", "#0 ∘ #1", r"#0 \circ #1", cp.multiply, Rank.QUOTIENT, _TIGHT)
 _DIVIDE = Operation(
     "divide", "#0/#1", "#0/#1", lambda a, b: a / b, Rank.QUOTIENT, (Rank.PRODUCT, Rank.POWER)
@@ -135,7 +136,7 @@ def times(scalar: Expr, expr: Expr) -> Expr:
         return scaled(first * second, right if left == ONE else left)
     if right.kind == "times" and right.args[1].kind == "ones":
         return scaled(first * second, spread(times(left, right.args[0]), expr.shape))
-    return _bilinear(_TIMES, scalar, expr, expr.shape)
+    return _bilinear(_SQUARED if left == right else _TIMES, scalar, expr, expr.shape)
 
 
 def entrywise(left: Expr, right: Expr) -> Expr:

@@ -30,10 +30,12 @@ class Dependence:
     @classmethod
     def of(cls, loss: Loss) -> "Dependence":
         """Parameters count at their current values."""
+        if loss.theta is not None:
+            _check(loss, loss.theta)
         if loss.theta is None or not loss.theta.variables():
-            offset, empty = np.asarray(loss.numeric().coefficients()), np.zeros(0)
+            numbers = loss.coefficients() if loss.theta is None else loss.theta.value
+            offset, empty = np.asarray(numbers), np.zeros(0)
             return cls([], offset, sp.csr_array((offset.size, 0)), empty, empty)
-        _check(loss, loss.theta)
         variables = loss.theta.variables()
         values = {id(v): np.zeros(v.shape) for v in variables}
         offset, columns = cvxpy_value(loss.theta, values), []

@@ -58,13 +58,16 @@ class Pieces:
 def pieces_of(problem: Problem, notation: Notation, translate: Translator) -> Pieces:
     loss = problem.loss
     if loss.probability:
-        return Pieces((Term(al.ONE, _event(loss, translate), al.ONE),))
+        return Pieces((Term(al.ONE, _event(problem, translate), al.ONE),))
     return _Coefficients(problem, notation, translate).pieces()
 
 
-def _event(loss: Loss, translate: Translator) -> Expr:
+def _event(problem: Problem, translate: Translator) -> Expr:
     """The first piece of a probability is 0 everywhere, and each other is 1 on a region."""
-    alternatives = []
+    loss, at, alternatives = problem.loss, problem.on(problem.X[:, None]), []
+    for c in (region.constraint for region in loss.regions):
+        if any(np.isinf(at(node)).any() for node in c.slack.walk() if not node.random):
+            raise c.error("derive takes no infinite bound in a region. Leave those entries out.")
     for piece in range(1, loss.count):
         own = [region.constraint for region in loss.regions if region.binds[piece].any()]
         sides = [[translate.fitted(side, c.slack.shape) for side in (c.left, c.right)] for c in own]
@@ -118,6 +121,9 @@ class _Coefficients:
         by_row = notation.rows if rows > 1 or isinstance(self._loss, Hinge) else ()
         indices = by_row + self._pieces
         values = (fixed if by_row else fixed[:1]).reshape(*(i.size for i in indices), size)
+        if values.size == 1 and not (indices or gradients.count_nonzero()):
+            coefficient = notation.array(values)
+            return Term(coefficient, feature, coefficient)
         name = notation.names.of(("coefficient", feature), f"{letter} {letter.upper()} g h")
         if not gradients.count_nonzero():
             coefficient = data(name, values, indices)

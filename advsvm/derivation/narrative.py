@@ -86,9 +86,10 @@ def _problem(statement: Statement) -> list[Block]:
     piece = al.add(*(al.dot(term.coefficient, term.feature) for term in loss.terms))
     for index in loss.indices:
         piece = formula("max_#0 (#1)", r"\max_{#0}\, (#1)", _letter(index), piece)
-    forms = [value, loss.typed, piece] if loss.typed else [value, piece]
+    forms = [value, loss.typed, piece] if loss.typed and loss.typed != piece else [value, piece]
     definition = [Line(joined(forms, " = ", " = "), "where")]
-    notes = [*loss.notes, *_training(statement), *notation.legend]
+    legend = {sentence.written("text"): sentence for sentence in notation.legend}
+    notes = [*loss.notes, *_training(statement), *legend.values()]
     if any(moment.pooled for moment in statement.moments):
         pooled = expectation(formula("·", r"\cdot"), pooled=True)
         notes.append(Sentence("{} also averages over the rows.", pooled))

@@ -121,7 +121,7 @@ class Notation:
     def _formula(self, values: Array, influence: Influence) -> Expr | None:
         """A multiple of a simple function of the keyword that gives the numbers, nudged or not."""
         keyword, shape = influence.keyword, squeezed(values.shape)
-        for function, expr in self._functions(keyword, values.shape):
+        for function, expr in self._functions(keyword, values):
             with np.errstate(all="ignore"):
                 before, after = function(keyword.value), function(keyword.nudged)
                 if np.size(before) > 1 and squeezed(before.shape) != shape:
@@ -135,13 +135,19 @@ class Notation:
         return None
 
     def _functions(
-        self, keyword: Keyword, shape: Shape
+        self, keyword: Keyword, values: Array
     ) -> list[tuple[Callable[[Array], Array], Expr]]:
         def raised(p: float) -> Callable[[Array], Array]:
             return lambda value: value**p
 
-        expr = self._keywords[keyword]
+        def entry(position: int) -> Callable[[Array], Array]:
+            return lambda value: value.ravel()[position]
+
+        expr, shape = self._keywords[keyword], values.shape
         functions = [(raised(p), power(expr, p, odd=p % 2 == 1)) for p in _EXPONENTS]
+        if len(expr.shape) == 1:
+            for j in np.flatnonzero(np.abs(keyword.value) == np.abs(values.flat[0]))[:1].tolist():
+                functions.append((entry(j), al.dot(self.unit(j, expr.size), expr)))
         if len(expr.shape) == 2:
             functions.append((np.transpose, al.transpose(expr)))
         if len(shape) == 2 and shape[0] == shape[1] and not expr.shape:

@@ -138,7 +138,7 @@ def _refusal(function: Expr) -> str:
             "which worst_case and compile build."
         )
     return (
-        f"derive cannot treat {written}: it is not convex where it stands, nor a polynomial, nor "
-        "a scalar with a few kinks. Bound a convex moment from above, or write each entry as a "
-        "term of its own."
+        f"derive cannot treat {written}: by the rules of composition it is not convex where it "
+        "stands, and it is no polynomial, nor a scalar with a few kinks. Bound a convex moment "
+        "from above, or write each entry as a term of its own."
     )

@@ -25,7 +25,7 @@ class Program:
         return [s for s in dict.fromkeys(symbols) if s.value is None and not s.random]
 
 
-def settings(indices: Sequence[Index]) -> Iterator[At]:
+def assignments(indices: Sequence[Index]) -> Iterator[At]:
     for values in product(*(range(index.size) for index in indices)):
         yield dict(zip(indices, values))
 
@@ -44,8 +44,9 @@ class Model:
 
     def problem(self, program: Program) -> cp.Problem:
         sense = cp.Maximize if program.maximise else cp.Minimize
-        objective = sense(self.value(program.objective, {}))
-        stated = [self.value(c, at) for c in program.constraints for at in settings(c.indices)]
+        # CVXPY would evaluate a quotient or a root at the solution, where it may be 0/0.
+        objective = sense(self._affine(self.value(program.objective, {})))
+        stated = [self.value(c, at) for c in program.constraints for at in assignments(c.indices)]
         return cp.Problem(objective, stated + self._implied)
 
     def variable(self, symbol: Symbol) -> cp.Expression:

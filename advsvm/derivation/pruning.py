@@ -12,7 +12,7 @@ from advsvm.derivation import algebra as al
 from advsvm.derivation.expression import At, Expr, Index, Name
 from advsvm.derivation.linearity import fixed_part, is_affine, moving_part
 from advsvm.derivation.notation import data
-from advsvm.derivation.programs import Model, settings
+from advsvm.derivation.programs import Model, assignments
 from advsvm.derivation.relations import slack
 from advsvm.spec.interval import EPS, Array
 
@@ -25,6 +25,7 @@ class Face(NamedTuple):
     offset: float
     strict: bool
     position: int
+    opposite: bytes
 
 
 class Pruned(NamedTuple):
@@ -43,7 +44,7 @@ def pruned(conditions: Sequence[Expr], point: Expr) -> Pruned | None:
     }
     faces = _Faces(linear, point)
     needed, inhabited, on_edge = set(conditions) - set(linear.values()), False, False
-    for at in settings(list(dict.fromkeys(i for c in linear.values() for i in c.indices))):
+    for at in assignments(list(dict.fromkeys(i for c in linear.values() for i in c.indices))):
         tightest = faces.tightest(at)
         needed |= {conditions[face.position] for face in tightest.values()}
         is_empty, closure_is_empty = _emptiness(tightest)
@@ -51,6 +52,14 @@ def pruned(conditions: Sequence[Expr], point: Expr) -> Pruned | None:
         on_edge |= is_empty and not closure_is_empty
     kept = tuple(dict.fromkeys(c for c in conditions if c in needed))
     return Pruned(kept, on_edge) if inhabited else None
+
+
+class _Normal(NamedTuple):
+    """A face's normal and its opposite, as keys, once they are divided by the ``length``."""
+
+    key: bytes
+    opposite: bytes
+    length: float
 
 
 class _Faces:
@@ -64,38 +73,46 @@ class _Faces:
             position: al.substituted(moving_part(one), {point: units})
             for position, one in slacks.items()
         }
+        self._known: dict[tuple[int, ...], list[_Normal]] = {}
 
-    def tightest(self, at: At) -> dict[tuple[float, ...], Face]:
+    def tightest(self, at: At) -> dict[bytes, Face]:
         """For each normal, the face that cuts off most. Those that cut off nothing are left out."""
-        tightest: dict[tuple[float, ...], Face] = {}
+        tightest: dict[bytes, Face] = {}
         for position, c in self._conditions.items():
-            normals, offsets = self._numbers(position, at)
-            if c.kind == "==":
-                normals, offsets = np.vstack([normals, -normals]), np.r_[offsets, -offsets]
-            for normal, offset in zip(normals, offsets):
-                length, strict = np.abs(normal).max(), c.kind == ">"
-                if not length and (offset > 0 or offset == 0 and not strict):
-                    continue
-                key, face = (
-                    tuple(normal / (length or 1)),
-                    Face(offset / (length or 1), strict, position),
-                )
-                old = tightest.setdefault(key, face)
-                if (face.offset, not face.strict) < (old.offset, not old.strict):
-                    tightest[key] = face
+            offsets = np.ravel(self._model.value(self._offsets[position], at)).tolist()
+            strict = c.kind == ">"
+            for (key, opposite, length), offset in zip(self._normals(position, at), offsets):
+                sides = [(key, opposite, offset), (opposite, key, -offset)]
+                for own, other, height in sides if c.kind == "==" else sides[:1]:
+                    if not length and (height > 0 or (height == 0 and not strict)):
+                        continue
+                    face = Face(height / (length or 1), strict, position, other)
+                    old = tightest.setdefault(own, face)
+                    if (face.offset, not face.strict) < (old.offset, not old.strict):
+                        tightest[own] = face
         return tightest
 
-    def _numbers(self, position: int, at: At) -> tuple[Array, Array]:
-        along = [{**at, self._axis: axis} for axis in range(self._axis.size)]
-        columns = [np.ravel(self._model.value(self._slopes[position], one)) for one in along]
-        return np.column_stack(columns), np.ravel(self._model.value(self._offsets[position], at))
+    def _normals(self, position: int, at: At) -> list[_Normal]:
+        slope = self._slopes[position]
+        key = position, *(at[index] for index in slope.indices if index is not self._axis)
+        if key not in self._known:
+            along = [{**at, self._axis: axis} for axis in range(self._axis.size)]
+            normals = np.column_stack([np.ravel(self._model.value(slope, one)) for one in along])
+            self._known[key] = list(map(_normal, normals))
+        return self._known[key]
 
 
-def _emptiness(faces: dict[tuple[float, ...], Face]) -> tuple[bool, bool]:
+def _normal(slope: Array) -> _Normal:
+    length = float(np.abs(slope).max())
+    unit = slope / (length or 1)
+    return _Normal((0.0 + unit).tobytes(), (0.0 - unit).tobytes(), length)  # with no negative zero
+
+
+def _emptiness(faces: dict[bytes, Face]) -> tuple[bool, bool]:
     """Whether two opposite faces leave no point, and whether they would if neither were strict."""
     is_empty = closure_is_empty = False
-    for normal, face in faces.items():
-        if opposite := faces.get(tuple(-entry for entry in normal)):
+    for face in faces.values():
+        if opposite := faces.get(face.opposite):
             width = face.offset + opposite.offset
             rounding = _ROUNDING * (abs(face.offset) + abs(opposite.offset))
             closure_is_empty |= width < -rounding

@@ -15,10 +15,11 @@ from advsvm.derivation.names import name_of
 from advsvm.derivation.notation import Notation, data
 from advsvm.errors import SpecError
 from advsvm.spec.atoms import Frozen
+from advsvm.spec.domains import imposed
 from advsvm.spec.epigraphs import conic_arguments
 from advsvm.spec.nodes import BY_MATRIX, UNKNOWN, Node, argument_matrices
 from advsvm.spec.problem import Problem
-from advsvm.spec.trees import function_name, rebuild
+from advsvm.spec.trees import function_name, nonnegative, rebuild
 
 
 class Translator:
@@ -82,7 +83,18 @@ class Translator:
             return self._indicator(node)
         if op in UNKNOWN:
             return self._other_function(node)
-        return self._function(node, self(node.args[0]))
+        function = self._function(node, self(node.args[0]))
+        self._note_domain(node, function)
+        return function
+
+    def _note_domain(self, node: Node, function: Expr) -> None:
+        """Say so if a logarithm or a root keeps the point where the support does not."""
+        problem, base = self._problem, node.args[0]
+        if not (node.random and node.one_sided) or node.multiplies or nonnegative(base):
+            return
+        if not imposed(base, problem.support, problem.on(problem.X[:, None]), problem.X.shape):
+            words = "As in CVXPY, {} confines the point to where {} is not negative."
+            self._notation.legend.append(Sentence(words, function, self(base)))
 
     def _function(self, node: Node, u: Expr) -> Expr:
         match node.op:
@@ -105,10 +117,9 @@ class Translator:
 
     def _matrix_product(self, node: Node) -> Expr:
         shape = squeezed(node.shape)
-        if node.outer_factor and node.random:
-            u = al.reshape(self(node.outer_factor), shape[:1])
-            return fn.OUTER(u, shape=shape) if shape else fn.power(u, 2)
         left, right = map(self, node.args)
+        if left == right and left.random and node.args[0].shape[-1] == 1:
+            return fn.OUTER(left, shape=shape) if shape else fn.power(left, 2)
         if not (left.shape and right.shape):
             return al.times(right, left) if left.shape else al.times(left, right)
         if len(left.shape) == 2:
