@@ -285,6 +285,8 @@ def with_arguments(expr: Expr, args: list[Expr]) -> Expr:
         return combination(list(zip(expr.factors, args)), expr.shape)
     if expr.kind == "reshape":
         return reshape(args[0], expr.shape)
+    if expr.kind in ("power", "odd_power") and expr.op.setting > 0 and args[0].zero:
+        return args[0]
     if expr.kind in _BUILDERS:
         return _BUILDERS[expr.kind](*args)
     return expr.op(*args, shape=expr.shape)

@@ -15,8 +15,7 @@ from advsvm.certify.conjugates import TABLE, dual_exponent
 from advsvm.derivation import algebra as al
 from advsvm.derivation import cones
 from advsvm.derivation import functions as fn
-from advsvm.derivation.document import formula
-from advsvm.derivation.expression import Expr, Operation, Shape
+from advsvm.derivation.expression import Expr, Operation, Rank, Shape
 from advsvm.derivation.linearity import is_affine, weights
 from advsvm.derivation.relations import relate, signed
 
@@ -180,11 +179,12 @@ def starred(function: Expr, slopes: list[Expr], weight: Expr | None = None) -> E
     text, latex = (template.partition("(")[0] for template in (function.op.text, function.op.latex))
     concave = fn.curvature(function) < 0
     if weight:
-        text, latex = f"(#{len(slopes)})ᵀ{text}", rf"(#{len(slopes)})^{{\top}} {latex}"
+        text, latex = f"#{len(slopes)}ᵀ{text}", rf"#{len(slopes)}^{{\top}} {latex}"
     if weight or concave:
         text, latex = f"({'−' * concave}{text})", f"({'-' * concave}{latex})"
     templates = f"{text}*({places})", f"{{{latex}}}^{{*}}({places})"
-    return formula(*templates, *slopes, *([weight] if weight else []))
+    needs = (Rank.SUM,) * len(slopes) + (Rank.ATOM,)
+    return Operation("notation", *templates, needs=needs)(*slopes, *([weight] if weight else []))
 
 
 def linearised(

@@ -8,6 +8,7 @@ WIDTH = 50
 
 _SHORTEST = 0.4  # of the width: a line is not ended sooner, even at a better place
 _MATRIX = r"\\begin\{pmatrix\}(.*?)\\end\{pmatrix\}"
+_AFTER_COMMA = r"\; "
 _RELATIONS = (" = ", r" \le ", r" \ge ", r" \equiv ", r" \text{ or } ", r" \text{ and } ")
 _TOKENS = r"\\begin|\\end|\\[{}]|[{}()]|\\[lr]Vert| [-+] |(?<=,)\\; |" + "|".join(
     map(re.escape, _RELATIONS)
@@ -45,7 +46,8 @@ def _breaks(latex: str) -> list[_Break]:
         groups += (token in ("{", r"\begin")) - (token in ("}", r"\end"))
         brackets += (token in ("(", r"\lVert")) - (token in (")", r"\rVert"))
         if token.endswith(" ") and not groups:
-            found.append(_Break(match.start(), 2 * brackets + (token not in _RELATIONS)))
+            own = 0 if token == _AFTER_COMMA else 1 if token in _RELATIONS else 2
+            found.append(_Break(match.start(), 3 * brackets + own))
     return found
 
 

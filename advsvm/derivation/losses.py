@@ -17,7 +17,7 @@ from advsvm.derivation.translation import Translator
 from advsvm.derivation.writing import write_name
 from advsvm.spec.interval import Array
 from advsvm.spec.nodes import Node, argument_matrices
-from advsvm.spec.pieces import Hinge, Loss
+from advsvm.spec.pieces import Hinge
 from advsvm.spec.problem import Problem
 from advsvm.spec.trees import read
 

@@ -119,7 +119,7 @@ def _filled(expr: Expr, latex: bool) -> str:
         written = write(expr.args[position], latex, needs)
         # TeX refuses a second superscript, and a prime is one.
         if latex and script and expr.args[position].symbol and re.search(r"[\^']", written):
-            written = f"{{{written}}}"
+            written = f"({written})"
         return written + script
 
     return re.sub(r"#(\d+)(\^?)", argument, expr.op.latex if latex else expr.op.text)
