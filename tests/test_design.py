@@ -25,12 +25,12 @@ LAYERS = [
 INTERNALS = {
     "spec/atoms": """AffAtom Elementwise _supports_diffengine _value_impl get_data
         graph_implementation is_atom_concave is_atom_convex is_decr is_incr shape_from_args""",
-    "spec/trees": """AffAtom Elementwise
+    "spec/trees": """AffAtom Atom Elementwise _domain
         is_atom_affine is_atom_concave is_atom_convex is_decr is_incr original_p""",
     "solvers/backend": "invert settings solve_via_data unpack",
     "api/programs": "save_value",
     "duality/lagrange": "Solution settings unpack",
-    "duality/reading": "Atom _domain dual_variables is_atom_affine",
+    "spec/slack_cones": "dual_variables",
     "distributed/site": "settings",
 }
 UNDOCUMENTED = {

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from advsvm.duality.optimum import Optimum, Search
-from advsvm.duality.restore import CANCELS, interior, restore
+from advsvm.duality.restore import CANCELS, restore
 from advsvm.spec.cones import Cone
 
 LEAST_ROOM = 1e-12  # how far inside its cone a point of unit size starts, so that it can move
@@ -25,7 +25,7 @@ def lower_bound(search: Search, optimum: Optimum, lenient: bool = False) -> floa
     program, G, h = search.program, search.scaling.G, search.scaling.h
     rows, z = optimum.rows, optimum.z
     cones, size = program.feasible.cones, np.abs(optimum.y).max() or 1.0
-    start = optimum.y + LEAST_ROOM * size * interior(cones, len(h))
+    start = optimum.y + LEAST_ROOM * size * program.feasible.dual_centre()
     other_terms = lenient * optimum.scale / optimum.reach
     A = sp.csr_array((rows @ G).T)
     y = restore(A, program.cost, cones, start, np.full(len(h), size), other_terms)
@@ -54,8 +54,8 @@ def feasible_point(
 
     # The unknowns are the slacks, written as points of the dual cones, and the rest of z.
     m, n = len(h), len(z) - len(held)
-    to_slacks, from_slacks = _dual_to_primal(cones, m)
-    room = max(LEAST_ROOM, 2 * optimum.residual) * interior(cones, m)
+    to_slacks, from_slacks = search.program.feasible.dual_to_primal()
+    room = max(LEAST_ROOM, 2 * optimum.residual) * search.program.feasible.dual_centre()
     start = np.r_[from_slacks @ (rows @ (G @ z + h)) + room, z[len(held) :]]
     A = sp.hstack([to_slacks, -mapped[:, len(held) :]], format="csr")
     free = Cone("zero", m + np.arange(n)[:, None])
@@ -77,18 +77,3 @@ def _terms(search: Search, rows: sp.csr_array, z: np.ndarray) -> np.ndarray:
 
 def _objective_terms(search: Search, z: np.ndarray) -> float:
     return np.abs(search.program.cost) @ np.abs(z) + abs(search.program.offset)
-
-
-def _dual_to_primal(cones: tuple[Cone, ...], size: int) -> tuple[sp.csr_array, sp.csr_array]:
-    """A linear map from the dual cones onto the cones, and one back."""
-    source, factor = np.arange(size), np.ones(size)
-    for cone in cones:
-        if cone.kind == "zero":
-            factor[cone.rows] = 0
-        elif cone.kind == "exp":
-            source[cone.rows], factor[cone.rows] = cone.rows[:, [1, 0, 2]], [-1, -1, np.e]
-        elif cone.kind == "pow":
-            factor[cone.rows] = [1 / cone.alpha, 1 / (1 - cone.alpha), 1]
-    inverse = np.divide(1, factor, out=np.zeros(size), where=factor != 0)
-    target = np.arange(size)
-    return sp.csr_array((factor, (target, source))), sp.csr_array((inverse, (source, target)))

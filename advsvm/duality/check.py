@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import cvxpy as cp
 
 from advsvm.certify.certificate import Certificate, judge
-from advsvm.duality import bounds, reading
+from advsvm.duality import bounds
 from advsvm.duality.optimum import Search
-from advsvm.duality.program import program, sign
+from advsvm.duality.program import check_problem, program, sign
 from advsvm.errors import SpecError
 from advsvm.spec.arrays import as_tolerance
 
@@ -78,8 +78,8 @@ def check_dual(primal: cp.Problem, dual: cp.Problem, tol: float = 1e-6) -> Certi
 def compare(primal: cp.Problem, dual: cp.Problem, tol: float) -> tuple[Certificate, str | None]:
     """The certificate of ``check_dual``, and how the two values differ if they were shown to."""
     tol = as_tolerance(tol)
-    reading.check_problem(primal)
-    reading.check_problem(dual)
+    check_problem(primal)
+    check_problem(dual)
     if sign(primal) == sign(dual):
         raise SpecError(
             f"Both problems {primal.objective.NAME}, but a dual has the opposite sense. If you "

@@ -7,14 +7,16 @@ import cvxpy as cp
 import numpy as np
 
 from advsvm.display import Report
-from advsvm.duality import bounds, reading
+from advsvm.duality import bounds
 from advsvm.duality.membership import violation
 from advsvm.duality.optimum import ROUNDING, Optimum, Search
-from advsvm.duality.program import program, sign, split
+from advsvm.duality.program import by_constraint, check_problem, program, sign, split
 from advsvm.duality.restore import CANCELS
 from advsvm.errors import SpecError
+from advsvm.spec import slack_cones
 from advsvm.spec.arrays import as_tolerance
-from advsvm.spec.trees import quote
+from advsvm.spec.atoms import Risk
+from advsvm.spec.trees import current_value, implied_constraints, quote, subexpressions
 
 
 @dataclass(frozen=True, repr=False)
@@ -98,9 +100,9 @@ def check_kkt(problem: cp.Problem, tol: float = 1e-6) -> KKTReport:
     False
     """
     tol = as_tolerance(tol)
-    reading.check_problem(problem)
+    check_problem(problem)
     objective = sign(problem) * float(_value(problem.objective.expr, problem).item())
-    implicit = [c for c in reading.domains(problem) if _has_values(c)]
+    implicit = [c for c in implied_constraints(problem) if _has_values(c)]
     search = Search(program(problem, [*problem.constraints, *implicit], implicit))
     best = search.optimum(tol)
     point, radius, scale = _surroundings(problem, search, best, objective)
@@ -159,14 +161,14 @@ class _Term:
         scale: float | None = None,
     ) -> None:
         self.constraint, self.dual, self.complementarity = constraint, 0.0, 0.0
-        kind, exponents = reading.kind(constraint), reading.exponents(constraint)
-        slacks = reading.slacks(constraint)
-        values = reading.lines(constraint, [_value(slack, problem) for slack in slacks])
+        kind, exponents = slack_cones.kind(constraint), slack_cones.exponents(constraint)
+        slacks = slack_cones.slacks(constraint)
+        values = slack_cones.lines(constraint, [_value(slack, problem) for slack in slacks])
         self.primal = violation(kind, values, sizes.violation, exponents)
         if scale is None:
             return
-        parts = reading.multipliers(constraint)
-        weights = reading.lines(constraint, parts)
+        parts = slack_cones.multipliers(constraint)
+        weights = slack_cones.lines(constraint, parts)
         matters = np.maximum(np.abs(weights), scale / sizes.terms)
         self.dual = violation(kind, weights, matters, exponents, dual=True)
         if kind == "nonneg":  # a negative multiplier would make the Lagrangian non-convex
@@ -189,7 +191,7 @@ def _surroundings(
     z = search.scaling.centre if best is None else best.z
     reach = search.scaling.magnitudes if best is None else best.reach
     variables = problem.variables()
-    values = [reading.value(v) for v in variables]
+    values = [current_value(v) for v in variables]
     # A variable that is hidden inside an expression may have no value, and needs none.
     point = np.concatenate(
         [(a if b is None else b).ravel() for a, b in zip(split(z, variables), values)]
@@ -222,8 +224,7 @@ def _sizes(
     allowed = np.minimum(terms, excused + CANCELS * terms / tol)
 
     def lines(sizes: np.ndarray) -> list[np.ndarray]:
-        parts = iter(split(sizes, [slack for c in constraints for slack in reading.slacks(c)]))
-        return [reading.lines(c, [next(parts) for _ in reading.slacks(c)]) for c in constraints]
+        return list(map(slack_cones.lines, constraints, by_constraint(sizes, constraints)))
 
     return [_Sizes(*pair) for pair in zip(lines(terms), lines(allowed))]
 
@@ -240,7 +241,9 @@ def _lowest(
 
     Hidden variables are left out of the box: their own constraints keep the minimum finite.
     """
-    variables, hidden = problem.variables(), reading.hidden(problem)
+    variables, parts = problem.variables(), [problem.objective, *problem.constraints]
+    risks = [part for part in subexpressions(parts) if isinstance(part, Risk)]
+    hidden = {id(v) for risk in risks for v in risk.hidden_variables()}
     ends = zip(variables, split(point - radius, variables), split(point + radius, variables))
     box = [c for v, low, high in ends if id(v) not in hidden for c in (v >= low, v <= high)]
     best = Search(program(cp.Problem(cp.Minimize(lagrangian), box))).optimum(tol, scale)
@@ -250,11 +253,11 @@ def _lowest(
 
 
 def _has_values(constraint: cp.Constraint) -> bool:
-    return all(reading.value(v) is not None for v in constraint.variables())
+    return all(current_value(v) is not None for v in constraint.variables())
 
 
 def _value(expression: cp.Expression, problem: cp.Problem) -> np.ndarray:
-    value = reading.value(expression)
+    value = current_value(expression)
     if value is None:
         raise SpecError(
             f"There is no point to check: `{quote(expression)}` has no value (the problem's status "

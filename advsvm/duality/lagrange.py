@@ -7,9 +7,9 @@ import numpy as np
 import scipy.sparse as sp
 from cvxpy.reductions.solution import Solution
 
-from advsvm.duality import reading
 from advsvm.duality.optimum import Search
-from advsvm.duality.program import program, sign
+from advsvm.duality.program import check_problem, program, sign
+from advsvm.spec import slack_cones
 
 
 class DualProblem(cp.Problem):
@@ -72,7 +72,7 @@ def dual(problem: cp.Problem) -> DualProblem:
     >>> print(f"{bound.solve():.3f} {bound.multipliers[disc].value:.2f}")
     10.000 5.00
     """
-    reading.check_problem(problem)
+    check_problem(problem)
     primal = program(problem, problem.constraints)
     search = Search(primal)
     rows, centre, units = search.frame(search.optimum(1e-4))
@@ -81,7 +81,8 @@ def dual(problem: cp.Problem) -> DualProblem:
     cost = primal.cost * units
     size = np.abs(cost).max() or 1.0
     y, constraints = feasible.unstacked().dual(-cost / size)
-    multipliers, definitions = _multipliers(problem, size * (rows @ scaling.relax).T.tocsr(), y)
+    readout = (rows @ scaling.turn @ primal.relax).T.tocsr()
+    multipliers, definitions = _multipliers(problem, size * readout, y)
 
     sense = cp.Maximize if sign(problem) > 0 else cp.Minimize
     bound = (-sign(problem) * feasible.h) @ y
@@ -96,7 +97,7 @@ def _multipliers(problem: cp.Problem, readout: sp.csr_array, y: cp.Variable) -> 
     """A variable for each slack of each constraint, and the equalities that tie them to ``y``."""
     multipliers, definitions, start = {}, [], 0
     for constraint in problem.constraints:
-        parts = [cp.Variable(slack.shape) for slack in reading.slacks(constraint)]
+        parts = [cp.Variable(slack.shape) for slack in slack_cones.slacks(constraint)]
         for part in parts:
             entries = readout[start : start + part.size] @ y
             definitions.append(part == cp.reshape(entries, part.shape, order="C"))

@@ -1,6 +1,7 @@
 """Solve a conic program in units of our choosing, and measure how wrong the answer can be."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import cvxpy as cp
 import numpy as np
@@ -8,11 +9,15 @@ import scipy.sparse as sp
 
 from advsvm.duality.membership import violation
 from advsvm.duality.program import Program
-from advsvm.duality.scaling import Scaling
+from advsvm.reformulate.equilibration import Equilibration
 from advsvm.solvers.backend import maximise, solve
 
 ROUNDING = 4 * np.finfo(float).eps
 _ROUNDS = 5
+_ACCURACY = 1e-11  # about the most that Clarabel reaches on a program of unit size
+
+Frame: TypeAlias = tuple[sp.csr_array, np.ndarray, np.ndarray]
+"""A map of the rows, an origin, and units for the columns."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +43,11 @@ class Optimum:
 class Search:
     """Finds a program's optimum, solving again round each answer until it is accurate."""
 
-    def __init__(self, program: Program) -> None:
-        self.program, self.scaling = program, Scaling(program)
+    def __init__(
+        self, program: Program, scaling: Equilibration | None = None, solver: str | None = None
+    ) -> None:
+        self.program, self.solver = program, solver
+        self.scaling = scaling or Equilibration.fitted(program.feasible, program.cost)
 
     def scale(self, value: float, z: np.ndarray) -> float:
         """The size of the objective at ``z``, where it has this value.
@@ -54,11 +62,16 @@ class Search:
         centred = min(unit, slopes @ self.scaling.units)
         return float(max(size, centred) if size > 1e-6 * centred else unit)
 
-    def frame(self, near: Optimum | None = None) -> tuple[sp.csr_array, np.ndarray, np.ndarray]:
-        """A map of the rows, an origin and units: from the data alone, or round an answer."""
+    def frame(self, near: Optimum | None = None) -> Frame:
+        """From the data alone, or round an answer."""
         if near is None:
             return self.scaling.rows(), self.scaling.centre, self.scaling.units
         return self.scaling.rows(near.z, near.reach), near.z, near.reach
+
+    def users_frame(self) -> Frame:
+        """The units in which the program was written."""
+        ones = np.ones_like(self.scaling.units)
+        return self.scaling.unturn(), 0 * ones, ones
 
     def optimum(self, tol: float, scale: float | None = None) -> Optimum | None:
         """The best answer found, or None if the solver offers no point.
@@ -70,10 +83,9 @@ class Search:
         def fault(optimum: Optimum) -> float:
             return max(optimum.error / optimum.scale, optimum.residual)
 
-        ones = np.ones_like(self.scaling.units)
-        frames = [self.frame(), (self.scaling.unturn(), 0 * ones, ones)]  # ours, then the user's
+        frames = [self.frame(), self.users_frame()]
         while frames and len(found) < _ROUNDS:
-            answer = self._solve(*frames.pop(0), scale)
+            answer = self.solve(frames.pop(0), scale)
             if answer is not None:
                 found.append(answer)
                 if fault(answer) <= tol / 100:
@@ -86,15 +98,22 @@ class Search:
         rows, centre, units = self.frame()
         z, cost = cp.Variable(len(units)), self.program.cost * units
         constraints = self.scaling.scaled(rows, centre, units).constraints(z)
-        return solve(cp.Problem(cp.Minimize(cost / (np.abs(cost).max() or 1) @ z), constraints))
+        objective = cp.Minimize(cost / (np.abs(cost).max() or 1) @ z)
+        return solve(cp.Problem(objective, constraints), self.solver)
 
-    def _solve(
-        self, rows: sp.csr_array, centre: np.ndarray, units: np.ndarray, scale: float | None
+    def solve(
+        self,
+        frame: Frame,
+        scale: float | None = None,
+        accuracy: float = _ACCURACY,
+        weight: float = 1.0,
     ) -> Optimum | None:
+        """One solve, in which the largest cost is ``weight``."""
+        rows, centre, units = frame
         cost = self.program.cost * units
-        size = np.abs(cost).max() or 1.0
+        size = (np.abs(cost).max() or 1.0) / weight
         local = self.scaling.scaled(rows, centre, units)
-        answer = maximise(local, -cost / size, accuracy=1e-11)
+        answer = maximise(local, -cost / size, solver=self.solver, accuracy=accuracy)
         if answer is None:
             return None
         return self._measure(

@@ -7,9 +7,10 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from advsvm.duality import reading
 from advsvm.errors import SpecError
+from advsvm.spec import slack_cones
 from advsvm.spec.conic import ConicSet, conic_form
+from advsvm.spec.trees import quote
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,38 @@ class Program:
     relax: sp.csr_array
 
 
+def check_problem(problem: cp.Problem) -> None:
+    """Refuse what has no conic dual, naming the part at fault."""
+    if not isinstance(problem, cp.Problem):
+        raise SpecError(f"Expected a cvxpy.Problem, but got a {type(problem).__name__}.")
+    variables = problem.variables()
+    if not variables:
+        raise SpecError("The problem has no variables, so there is nothing to optimise.")
+    for v in variables:
+        if v.attributes["integer"] is not False or v.attributes["boolean"] is not False:
+            raise SpecError(
+                f"The variable {v} is integer or boolean, so the problem is not convex and these "
+                "duality tools do not apply. Relax it to a continuous variable with bounds."
+            )
+    for leaf in (*variables, *problem.parameters(), *problem.constants()):
+        if leaf.is_complex():
+            raise SpecError(
+                f"{leaf} is complex, which is not supported. Write its real and imaginary parts "
+                "separately."
+            )
+    for parameter in problem.parameters():
+        if parameter.value is None:
+            raise SpecError(f"The parameter {parameter} has no value. Set its .value first.")
+    for constraint in problem.constraints:
+        slack_cones.kind(constraint)
+    for part in (problem.objective, *problem.constraints):
+        if not part.is_dcp():
+            raise SpecError(
+                f"`{quote(part)}` is not DCP, so CVXPY cannot prove the problem convex. Rewrite it "
+                "by the DCP rules."
+            )
+
+
 def sign(problem: cp.Problem) -> int:
     """The factor that makes the objective one to minimise."""
     return 1 if isinstance(problem.objective, cp.Minimize) else -1
@@ -39,14 +72,14 @@ def program(problem: cp.Problem, tracked: Sequence = (), implicit: Sequence = ()
     imposed as well.
     """
     variables = problem.variables()
-    columns = [v if reading.is_plain(v) else cp.Variable(v.shape) for v in variables]
+    columns = [v if _is_plain(v) else cp.Variable(v.shape) for v in variables]
     constraints = [column == v for column, v in zip(columns, variables) if column is not v]
     known = set(map(id, tracked))
     constraints += [c for c in (*problem.constraints, *implicit) if id(c) not in known]
     level, shifts = cp.Variable(), []
     for constraint in tracked:
-        moves = [(slack, cp.Variable(slack.shape)) for slack in reading.slacks(constraint)]
-        constraints.append(reading.with_slacks(constraint, [a + b for a, b in moves]))
+        moves = [(slack, cp.Variable(slack.shape)) for slack in slack_cones.slacks(constraint)]
+        constraints.append(slack_cones.with_slacks(constraint, [a + b for a, b in moves]))
         shifts += [shift for _, shift in moves]
     constraints.append(level >= sign(problem) * problem.objective.expr)
     form = conic_form(constraints, [level, *shifts, *columns])
@@ -62,6 +95,18 @@ def split(flat: np.ndarray, expressions: Sequence) -> list[np.ndarray]:
     """Cut the leading entries of ``flat`` into arrays shaped like the expressions."""
     ends = np.cumsum([e.size for e in expressions], dtype=int)
     return [flat[end - e.size : end].reshape(e.shape) for e, end in zip(expressions, ends)]
+
+
+def by_constraint(flat: np.ndarray, constraints: Sequence) -> list[list[np.ndarray]]:
+    """Cut ``flat`` into arrays shaped like each constraint's slacks."""
+    slacks = [slack_cones.slacks(constraint) for constraint in constraints]
+    parts = iter(split(flat, [slack for own in slacks for slack in own]))
+    return [[next(parts) for _ in own] for own in slacks]
+
+
+def _is_plain(variable: cp.Variable) -> bool:
+    """Whether the variable has no attributes, so that its entries are columns of the conic form."""
+    return all(value is None or value is False for value in variable.attributes.values())
 
 
 def _separate(form: ConicSet, n_shifts: int) -> Program:

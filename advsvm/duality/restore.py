@@ -48,21 +48,6 @@ def restore(
     return None
 
 
-def interior(cones: tuple[Cone, ...], size: int) -> np.ndarray:
-    """A point of about unit size inside the dual cones, whose free entries are zero."""
-    point = np.zeros(size)
-    for cone in cones:
-        if cone.kind in ("nonneg", "soc"):
-            point[cone.rows[:, 0]] = 1
-        elif cone.kind == "psd":
-            point[cone.rows] = np.eye(cone.order).ravel() @ unpack(cone.order)
-        elif cone.kind == "exp":
-            point[cone.rows] = [-1, 1, 1]
-        elif cone.kind == "pow":
-            point[cone.rows] = [1, 1, 0]
-    return point
-
-
 def _moves(cone: Cone, y: np.ndarray, units: np.ndarray) -> sp.csr_array:
     """Columns along which ``y`` stays in this cone, to first order, for a step of length 1."""
     lines = y[cone.rows]

@@ -142,6 +142,10 @@ class Risk(_Identity):
     def get_data(self) -> list:
         return [self.evaluate, self.cost]
 
+    def hidden_variables(self) -> list[cp.Variable]:
+        """Those of the objective, which are minimised out."""
+        return self.args[0].args[0].variables()
+
     def is_convex(self) -> bool:
         # This is also how CVXPY asks whether parameters may stay symbolic, and an indicator
         # would say yes without looking.

@@ -61,6 +61,21 @@ class ConicSet:
             centre[cone.rows] = cone.dual_centre()
         return centre
 
+    def dual_to_primal(self) -> tuple[sp.csr_array, sp.csr_array]:
+        """A linear map from the dual cones onto the cones, and one back."""
+        size = len(self.h)
+        source, factor = np.arange(size), np.ones(size)
+        for cone in self.cones:
+            if cone.kind == "zero":
+                factor[cone.rows] = 0
+            elif cone.kind == "exp":
+                source[cone.rows], factor[cone.rows] = cone.rows[:, [1, 0, 2]], [-1, -1, np.e]
+            elif cone.kind == "pow":
+                factor[cone.rows] = [1 / cone.alpha, 1 / (1 - cone.alpha), 1]
+        inverse = np.divide(1, factor, out=np.zeros(size), where=factor != 0)
+        target = np.arange(size)
+        return sp.csr_array((factor, (target, source))), sp.csr_array((inverse, (source, target)))
+
     def with_rows(self, G: sp.csr_array, h: np.ndarray, kind: str) -> "ConicSet":
         """The set with further linear constraints, ``zero`` or ``nonneg``."""
         cone = Cone(kind, len(self.h) + np.arange(len(h))[:, None])

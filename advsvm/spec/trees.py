@@ -1,17 +1,18 @@
 """The one file that reads CVXPY's expression trees into nodes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.atoms.atom import Atom
 from cvxpy.atoms.elementwise.elementwise import Elementwise
 
 from advsvm.errors import SpecError
-from advsvm.spec.atoms import Expectation, Indicator
+from advsvm.spec.atoms import Expectation, Indicator, Risk
 from advsvm.spec.nodes import Node, difference, linear, selection
 
 # CVXPY's classes by name, so that none but the two base classes has to be imported.
@@ -358,9 +359,50 @@ def cvxpy_slack(constraint: cp.Constraint) -> tuple[str, cp.Expression]:
 
 def expectations(expr: cp.Expression) -> set[cp.Expression]:
     """The ``E`` atoms in an expression."""
-    if isinstance(expr, Expectation):
-        return {expr}
-    return set().union(*map(expectations, expr.args))
+    return {part for part in subexpressions([expr]) if isinstance(part, Expectation)}
+
+
+def subexpressions(roots: Iterable[cp.Expression | cp.Constraint]) -> Iterator[cp.Expression]:
+    """Each expression in the roots, once. What a `Risk` or an indicator holds is its own affair."""
+    seen, stack = set(), list(roots)[::-1]
+    while stack:
+        part = stack.pop()
+        if id(part) in seen:
+            continue
+        seen.add(id(part))
+        if not isinstance(part, Risk | cp.transforms.indicator):
+            stack += [arg for arg in part.args[::-1] if isinstance(arg, cp.Expression)]
+        if isinstance(part, cp.Expression):
+            yield part
+
+
+def implied_constraints(problem: cp.Problem) -> list[cp.Constraint]:
+    """Those of the variables' attributes, and of the domains of atoms such as ``log``."""
+    found = [c for v in problem.variables() for c in v.domain]
+    for part in subexpressions([problem.objective, *problem.constraints]):
+        if isinstance(part, Atom) and not part.is_atom_affine():
+            found += part._domain()
+    # Those that are not DCP only repeat a sign that CVXPY has already proved.
+    return [c for c in found if c.variables() and c.is_dcp()]
+
+
+def current_value(expr: cp.Expression) -> np.ndarray | None:
+    """The expression's ``value``, as a dense array of its shape.
+
+    Solvers end a hair outside domains, where ``x**1.5`` is NaN. Such an atom is evaluated on the
+    edge instead. `implied_constraints` tell how far outside the point is.
+    """
+    with np.errstate(all="ignore"):
+        result = expr.value
+        if result is None:
+            return None
+        result = result.toarray() if sp.issparse(result) else result
+        if isinstance(expr, Atom) and not np.isfinite(result).all():
+            args: list = [current_value(arg) for arg in expr.args]
+            result = expr.numeric(args)
+            if not (expr.is_atom_affine() or np.isfinite(result).all()):
+                result = expr.numeric([np.maximum(arg, 0) for arg in args])
+    return np.asarray(result, dtype=float).reshape(expr.shape)
 
 
 def quote(written: cp.Expression | cp.Constraint) -> str:

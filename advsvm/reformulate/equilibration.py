@@ -5,53 +5,89 @@ cone, turned by 45°) lets ``p`` and ``q`` scale freely if ``v`` takes their geo
 undoes the constant 1 which CVXPY puts beside every square, whatever its size.
 """
 
-import numpy as np
-import scipy.sparse as sp
-from scipy.sparse.linalg import SuperLU, splu
+from dataclasses import dataclass
 
-from advsvm.duality.program import Program
+import numpy as np
+import qdldl
+import scipy.sparse as sp
+
 from advsvm.spec.cones import Cone
 from advsvm.spec.conic import ConicSet
 
+CANCELLED = 1e-10
+"""A row's value at the centre is only the error of least squares, below this share of its size."""
 
-class Scaling:
-    """A program's natural origin and units, and maps that bring its rows to unit size.
+
+@dataclass(frozen=True)
+class Equilibration:
+    """A conic set's natural origin and units, and maps that bring its rows to unit size.
 
     Attributes
     ----------
-    G, h, relax
-        The program's, with second-order cones turned. Computing ``1 + t`` would round ``t`` off.
+    G, h
+        The set's, after the map ``turn`` of its second-order cones. Computing ``1 + t`` would
+        round ``t`` off.
     centre, units
         The point that comes closest to making every row 0, and the columns' typical distance
         from it. Neither depends on where the user put the origin.
     magnitudes
         The columns' typical distance from the user's origin.
+    sizes
+        The rows' typical sizes, within ``units`` of the centre.
     """
 
-    def __init__(self, program: Program) -> None:
-        self._cones = program.feasible.cones
-        n_rows = len(program.feasible.h)
-        self._turn, self._ties = _turn(self._cones, n_rows), _ties(self._cones, n_rows)
-        self.G, self.h = self._turn @ program.feasible.G, self._turn @ program.feasible.h
-        self.relax = self._turn @ program.relax
-        self.magnitudes, sizes = _equilibrate(self.G, self.h, program.cost, self._ties)
-        scaled = sp.diags_array(1 / sizes) @ self.G @ sp.diags_array(self.magnitudes)
-        self.centre = self.magnitudes * _least_squares(scaled, -self.h / sizes)
-        left = self.G @ self.centre + self.h
-        left[np.abs(left) < 1e-10 * sizes] = 0
-        self.units, self._sizes = _equilibrate(self.G, left, program.cost, self._ties)
+    G: sp.csr_array
+    h: np.ndarray
+    cones: tuple[Cone, ...]
+    turn: sp.csr_array
+    centre: np.ndarray
+    units: np.ndarray
+    magnitudes: np.ndarray
+    sizes: np.ndarray
+
+    @classmethod
+    def fitted(cls, feasible: ConicSet, cost: np.ndarray) -> "Equilibration":
+        """The units that the data suggests."""
+        cones, n_rows = feasible.cones, len(feasible.h)
+        turn, ties = _turn(cones, n_rows), _ties(cones, n_rows)
+        G, h = turn @ feasible.G, turn @ feasible.h
+        magnitudes, sizes = _equilibrate(G, h, cost, ties)
+        scaled = sp.diags_array(1 / sizes) @ G @ sp.diags_array(magnitudes)
+        centre = magnitudes * _least_squares(scaled, -h / sizes)
+        left = G @ centre + h
+        left[np.abs(left) < CANCELLED * sizes] = 0
+        units, sizes = _equilibrate(G, left, cost, ties)
+        return cls(G, h, cones, turn, centre, units, magnitudes, sizes)
+
+    def carried_to(self, feasible: ConicSet, unit: np.ndarray, size: np.ndarray) -> "Equilibration":
+        """The same units, for a set that begins with our columns and with some of our rows.
+
+        Its further columns have the units ``unit`` about zero, and its last rows these sizes.
+        """
+        turn = _turn(feasible.cones, len(feasible.h))
+        return Equilibration(
+            turn @ feasible.G,
+            turn @ feasible.h,
+            feasible.cones,
+            turn,
+            np.r_[self.centre, np.zeros(len(unit))],
+            np.r_[self.units, unit],
+            np.r_[self.magnitudes, unit],
+            np.r_[self.sizes[: len(feasible.h) - len(size)], size],
+        )
 
     def rows(self, z: np.ndarray | None = None, units: np.ndarray | None = None) -> sp.csr_array:
         """A map from ``G @ z + h`` to the cones, after which each row has about size 1.
 
         Sizes come from the data alone, or from the points within ``units`` of ``z``.
         """
-        sizes = self._sizes
+        sizes = self.sizes
         if z is not None:
             near = np.abs(self.G @ z + self.h) + abs(self.G) @ units
-            sizes = np.exp(self._ties @ np.log(np.where(near > 0, near, sizes)))
+            ties = _ties(self.cones, len(sizes))
+            sizes = np.exp(ties @ np.log(np.where(near > 0, near, sizes)))
         scale = sp.diags_array(1 / sizes, format="csr")
-        for cone in self._cones:
+        for cone in self.cones:
             if cone.kind == "exp":  # a factor on z alone is paid for by adding its log times y to x
                 x, y, top = cone.rows.T
                 shear = np.log(sizes[y] / sizes[top]) / sizes[y]
@@ -61,11 +97,11 @@ class Scaling:
     def scaled(self, rows: sp.csr_array, centre: np.ndarray, units: np.ndarray) -> ConicSet:
         """The feasible set, in the coordinates ``(z - centre) / units`` and with rows mapped."""
         matrix = sp.csr_array(rows @ self.G @ sp.diags_array(units))
-        return ConicSet(matrix, rows @ (self.G @ centre + self.h), self._cones)
+        return ConicSet(matrix, rows @ (self.G @ centre + self.h), self.cones)
 
     def unturn(self) -> sp.csr_array:
         """The map from ``G @ z + h`` to the cones that changes no size."""
-        return sp.csr_array(sp.diags_array(1 / self._turn.power(2).sum(axis=1)) @ self._turn)
+        return sp.csr_array(sp.diags_array(1 / self.turn.power(2).sum(axis=1)) @ self.turn)
 
 
 def _turn(cones: tuple[Cone, ...], n_rows: int) -> sp.csr_array:
@@ -148,6 +184,5 @@ def _least_squares(matrix: sp.csr_array, target: np.ndarray) -> np.ndarray:
     return solution
 
 
-def _factorise(normal: sp.csr_array, ridge: np.ndarray) -> SuperLU:
-    matrix = sp.csc_array(normal + sp.diags_array(ridge))
-    return splu(matrix, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0)
+def _factorise(normal: sp.csr_array, ridge: np.ndarray) -> qdldl.Solver:
+    return qdldl.Solver(sp.csc_matrix(normal + sp.diags_array(ridge)))
