@@ -40,6 +40,7 @@ _LAZY = {
     "check_kkt": "duality.kkt",
     "consensus": "distributed.consensus",
     "dual": "duality.lagrange",
+    "solve": "decisions.optimise",
     "svm_programs": "estimators.classical",
 }
 _MODULES = ("games", "plotting", "testing")

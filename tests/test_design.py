@@ -17,7 +17,8 @@ TREES = {
 }
 LAYERS = [
     "errors", "display", "spec", "certify", "trainers", "reformulate", "solvers", "api", "duality",
-    "distributed", "estimators", "games", "plotting", "testing", "__init__", "__main__",
+    "decisions", "distributed", "estimators", "games", "plotting", "testing", "__init__",
+    "__main__",
 ]  # fmt: skip
 
 # Everything that the package uses of CVXPY beyond its documented interface, by file. The two files
@@ -29,13 +30,14 @@ INTERNALS = {
         is_atom_affine is_atom_concave is_atom_convex is_decr is_incr original_p""",
     "solvers/backend": "invert settings solve_via_data unpack",
     "api/programs": "save_value",
+    "decisions/model": "Solution _solution _status _value dual_variables save_value",
     "duality/lagrange": "Solution settings unpack",
     "spec/slack_cones": "dual_variables",
     "distributed/site": "settings",
 }
 UNDOCUMENTED = {
-    "_domain", "_supports_diffengine", "_value_impl", "dual_variables", "get_data",
-    "graph_implementation",
+    "_domain", "_solution", "_status", "_supports_diffengine", "_value", "_value_impl",
+    "dual_variables", "get_data", "graph_implementation",
     "invert", "is_atom_affine", "is_atom_concave", "is_atom_convex", "is_decr", "is_incr",
     "original_p", "save_value", "settings", "shape_from_args", "solve_via_data", "unpack",
 }  # fmt: skip

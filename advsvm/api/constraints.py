@@ -13,7 +13,7 @@ import cvxpy as cp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from advsvm.api.risk import dual_program
+from advsvm.api.risk import Origin, as_expression, dual_program
 from advsvm.errors import SpecError, UncertifiedWarning
 from advsvm.reformulate.ellipsoids import second_moments
 from advsvm.reformulate.scaling import power_of_two, room_about
@@ -100,7 +100,8 @@ def chance(
             UncertifiedWarning,
             stacklevel=2,
         )
-    return [dual.objective / eps <= t, *dual.constraints, *certain]
+    excess = as_expression(dual, Origin(problem, "auto", conservative=bool(doubt)))
+    return [excess / eps <= t, *certain]
 
 
 def _no_loss(xbar: cp.Expression) -> float:

@@ -54,6 +54,18 @@ class DualProgram:
         return np.abs(miss).max() <= _OPTIONS.tol * size
 
 
+@dataclass(frozen=True)
+class Origin:
+    """The worst case that an expression stands for, and the ``form`` in which it was compiled.
+
+    ``conservative`` marks a bound that stands in for a chance constraint, and may ask for more.
+    """
+
+    problem: Problem
+    form: str
+    conservative: bool = False
+
+
 def warn_of_fixed_parameters(problem: Problem) -> None:
     """A program outlives the call that builds it, and follows only the loss's other parameters."""
     nodes = (node for tree in problem.trees for node in tree.walk() if node.source is not None)
@@ -103,7 +115,7 @@ def sup_expectation(
     (8.9443, 13.58)
     """
     problem = pose(loss, adversary, x, row_data)
-    dual, theta = dual_program(problem, form), problem.loss.theta
+    dual = dual_program(problem, form)
     if dual.relaxed:
         warnings.warn(
             "This expression is only known to be an upper bound, since it relaxes "
@@ -112,6 +124,12 @@ def sup_expectation(
             UncertifiedWarning,
             stacklevel=2,
         )
+    return as_expression(dual, Origin(problem, form))
+
+
+def as_expression(dual: DualProgram, origin: Origin) -> cp.Expression:
+    """The least value of a dual program, whose ``.value`` is the worst case of its origin."""
+    problem, theta = origin.problem, origin.problem.loss.theta
     markers = [_MARKERS[kind](cp.Variable()) for kind in sorted(dual.cones & _MARKERS.keys())]
 
     @lru_cache(maxsize=1)
@@ -135,4 +153,4 @@ def sup_expectation(
             warn_unless_ok(result.certificate)
         return np.float64(result.value)
 
-    return Risk.of(dual.objective, dual.constraints + markers, value)
+    return Risk.of(dual.objective, dual.constraints + markers, value, origin)

@@ -41,31 +41,13 @@ def bound_on_all_decisions(
     with np.errstate(all="ignore"):
         measured = Measurement(problem, atoms)
         residual = float(measured.worst_residual().max())
-        credited = atoms.pieces[:, None] == np.arange(problem.loss.count)[:, None]
-        weights = (measured.weights * problem.exact_shares()[:, None])[:, None] * credited
-        masses, moments = (
-            weights.sum(axis=2).reshape(1, -1),
-            (weights @ atoms.points).reshape(1, -1),
-        )
-        sizes = np.r_[(weights.mid @ np.abs(atoms.points)).ravel(), masses.mid.ravel()]
-
-        credits = [moments, masses]
-        if problem.loss.features:
-            features = problem.enclose(atoms.points).flat(problem.loss.features)
-            credits.append((weights @ features).reshape(1, -1))
-            sizes = np.r_[sizes, (weights.mid @ np.abs(features.mid)).ravel()]
-
-        to_theta, margins = (
-            problem.loss.credit_map(problem.n),
-            problem.loss.offset_map(problem.n)[1],
-        )
-        slope = concatenate(credits, 1) @ to_theta
+        slope, margin, sizes = credited_loss(measured, atoms)
         limits = decisions.limits
         y = inside_dual(limits, prices[None])
         imbalance = slope @ decisions.matrix - Interval(y) @ limits.G
-        terms = sizes @ abs(to_theta) @ abs(decisions.matrix) + np.abs(y) @ abs(limits.G)
+        terms = sizes @ abs(decisions.matrix) + np.abs(y) @ abs(limits.G)
 
-        value = masses.dot(margins) + slope.dot(decisions.offset) - Interval(y).dot(limits.h)
+        value = margin + slope.dot(decisions.offset) - Interval(y).dot(limits.h)
         balanced = cancels(imbalance, terms)[0]
         if ridge:
             left_over = where(balanced, 0.0, imbalance[0])[: ridge.size]
@@ -73,3 +55,28 @@ def bound_on_all_decisions(
         lower = float((value - problem.mean(measured.discount(multipliers))).low[0])
         proved = residual <= tol and balanced.all() and np.isfinite(lower)
         return (lower, residual) if proved else (-np.inf, 0.0)
+
+
+def credited_loss(measured: Measurement, atoms: Atoms) -> tuple[Interval, Interval, Array]:
+    """The mean of the credited pieces, as its slope in ``θ`` and its value at zero.
+
+    Also returns the sum of the sizes of the terms in each entry of that slope.
+    """
+    problem = measured.problem
+    credited = atoms.pieces[:, None] == np.arange(problem.loss.count)[:, None]
+    weights = (measured.weights * problem.exact_shares()[:, None])[:, None] * credited
+    masses, moments = (
+        weights.sum(axis=2).reshape(1, -1),
+        (weights @ atoms.points).reshape(1, -1),
+    )
+    sizes = np.r_[(weights.mid @ np.abs(atoms.points)).ravel(), masses.mid.ravel()]
+
+    credits = [moments, masses]
+    if problem.loss.features:
+        features = problem.enclose(atoms.points).flat(problem.loss.features)
+        credits.append((weights @ features).reshape(1, -1))
+        sizes = np.r_[sizes, (weights.mid @ np.abs(features.mid)).ravel()]
+
+    to_theta, margins = problem.loss.credit_map(problem.n), problem.loss.offset_map(problem.n)[1]
+    slope = concatenate(credits, 1) @ to_theta
+    return slope, masses.dot(margins), sizes @ abs(to_theta)

@@ -53,6 +53,9 @@ def violation(c: Constraint, slack: Interval) -> Violation:
         terms = (np.abs(slack.mid) + slack.radii / EPS)[..., :: k + 1]
         terms = np.where(terms > 0, terms, 1)
         least = least_eigenvalue(slack.reshape(*slack.shape[:2], k, k), np.sqrt(terms))
+        # A line of exact zeros, as that of a coordinate with no variance, lacks nothing.
+        lines = slack.magnitude.reshape(*slack.shape[:2], k, k) != 0
+        terms = terms * (lines.any(axis=-1) | lines.any(axis=-2))
         diagonal = (terms[..., None] * np.eye(k)).reshape(slack.shape)
         surely, possibly = (
             np.maximum(-end, 0)[..., None] * diagonal for end in (least.high, least.low)

@@ -34,11 +34,8 @@ def misread(problem: Problem, atoms: Atoms | None) -> str | None:
             c = c.as_read or c
             if c.symbols and not _reads_constraint(c, few, points, ours.flat(c.slack)):
                 return quote(c.written)
-        if problem.loss.written is not None:
-            expr, symbols = problem.loss.written
-            loss = few.pieces_at(points).max(axis=2)[..., None]
-            if not _agree(loss, _values(expr, symbols, few, points)):
-                return quote(expr)
+        if (written := problem.loss.written) and not _reads_loss(*written, few, points):
+            return quote(written[0])
     return None
 
 
@@ -86,8 +83,23 @@ def _reads_constraint(c: Constraint, problem: Problem, points: Array, slack: Int
     return _agree(slack, _values(expr, c.symbols, problem, points))
 
 
-def _values(
+def _reads_loss(
     expr: cp.Expression, symbols: dict[str, cp.Expression], problem: Problem, points: Array
+) -> bool:
+    ours = problem.pieces_at(points).max(axis=2)[..., None]
+    theirs = _values(expr, symbols, problem, points)
+    if _agree(ours, theirs):
+        return True
+    nearby = _values(expr, symbols, problem, points, _nudged(expr, symbols))
+    return _agree(ours, theirs, nearby - theirs)
+
+
+def _values(
+    expr: cp.Expression,
+    symbols: dict[str, cp.Expression],
+    problem: Problem,
+    points: Array,
+    others: dict[int, Array] | None = None,
 ) -> Array:
     leaves = problem.leaves(points)
     values = np.empty((*points.shape[:2], expr.size))
@@ -96,12 +108,26 @@ def _values(
             id(leaf): leaves[name][row, atom if name == "xbar" else 0]
             for name, leaf in symbols.items()
         }
-        values[row, atom] = cvxpy_value(expr, given).ravel()
+        values[row, atom] = cvxpy_value(expr, given | (others or {})).ravel()
     return values
 
 
-def _agree(ours: Interval, theirs: Array) -> bool:
+def _nudged(expr: cp.Expression, symbols: dict[str, cp.Expression]) -> dict[int, Array]:
+    """The user's own variables and parameters, each entry changed by up to the allowed error.
+
+    That shows the size of terms that cancel within one of our coefficients, as in ``z - v * z`` at
+    an optimum with ``v`` near 1.
+    """
+    random, ours = np.random.default_rng(0), set(map(id, symbols.values()))
+    return {
+        id(leaf): cvxpy_value(leaf, {}) * (1 + READING_ERROR * random.random(leaf.shape))
+        for leaf in (*expr.variables(), *expr.parameters())
+        if id(leaf) not in ours
+    }
+
+
+def _agree(ours: Interval, theirs: Array, leeway: Array | float = 0.0) -> bool:
     """Outside a function's domain there is nothing to compare."""
     terms = np.abs(ours.mid) + ours.radius / EPS
-    differ = np.abs(ours.mid - theirs) > READING_ERROR * terms
+    differ = np.abs(ours.mid - theirs) > READING_ERROR * terms + np.abs(leeway)
     return not (differ & np.isfinite(ours.mid)).any()

@@ -14,6 +14,8 @@ from advsvm.duality.restore import CANCELS, restore
 from advsvm.spec.cones import Cone
 
 LEAST_ROOM = 1e-12  # how far inside its cone a point of unit size starts, so that it can move
+PLAIN_SLOPE = 1e-8  # a slope above this share of its terms is not their rounding, in any basis
+UNDERFLOW = 1e-150  # the product of two smaller numbers may be lost
 
 
 def lower_bound(search: Search, optimum: Optimum, lenient: bool = False) -> float:
@@ -27,13 +29,21 @@ def lower_bound(search: Search, optimum: Optimum, lenient: bool = False) -> floa
     cones, size = program.feasible.cones, np.abs(optimum.y).max() or 1.0
     start = optimum.y + LEAST_ROOM * size * program.feasible.dual_centre()
     other_terms = lenient * optimum.scale / optimum.reach
+
+    def blur(y: np.ndarray) -> np.ndarray:
+        """Terms whose rounding would equal what the matrix's own leaves open in each slope."""
+        if program.rounding is None:
+            return np.zeros(len(z))
+        return np.abs(rows.T @ y) @ program.rounding / CANCELS
+
     A = sp.csr_array((rows @ G).T)
-    y = restore(A, program.cost, cones, start, np.full(len(h), size), other_terms)
-    if y is None:
+    y = restore(A, program.cost, cones, start, np.full(len(h), size), other_terms + blur(start))
+    if y is None or _hides_a_slope(search, rows, y, other_terms + blur(y)):
         return -math.inf
     # With no slope left, the Lagrangian is the same everywhere. It is least rounded at z.
     lagrangian = program.cost @ z + program.offset - y @ (rows @ (G @ z + h))
     terms = np.abs(y) @ _terms(search, rows, z) + _objective_terms(search, z)
+    terms += blur(y) @ np.abs(z)
     return float(lagrangian - 2 * CANCELS * terms)  # for the slope that is left, and for the sum
 
 
@@ -69,6 +79,23 @@ def value_at(search: Search, z: np.ndarray) -> float:
     """The objective at ``z``, rounded up."""
     value = search.program.cost @ z + search.program.offset
     return float(value + CANCELS * _objective_terms(search, z))
+
+
+def _hides_a_slope(
+    search: Search, rows: sp.csr_array, y: np.ndarray, other_terms: np.ndarray
+) -> bool:
+    """Whether a slope passes for zero though no terms cancel in it.
+
+    Where an optimum is not attained, as of ``1 / x`` or ``log(x)``, a multiplier that must be zero
+    would pay for a whole bound while it is merely tiny. It can hide in the rounding of the first
+    two entries of a second-order cone, or by underflow in an exponential one.
+    """
+    for cone in search.program.feasible.cones:
+        if cone.kind == "exp" and (y[cone.rows[:, 2]] < UNDERFLOW)[y[cone.rows[:, 0]] < 0].any():
+            return True
+    G, cost, turned = search.scaling.G, search.program.cost, rows.T @ y
+    terms = np.abs(turned) @ abs(G) + np.abs(cost)
+    return bool((np.abs(cost - turned @ G) > PLAIN_SLOPE * terms + CANCELS * other_terms).any())
 
 
 def _terms(search: Search, rows: sp.csr_array, z: np.ndarray) -> np.ndarray:

@@ -20,12 +20,15 @@ class Program:
     The leading entries of ``z`` are the problem's variables, each flattened row by row. Column
     ``j`` of ``relax`` is how the rows of ``feasible`` move when entry ``j`` of the constraints'
     slacks is raised, so a dual point ``y`` gives the user's multipliers as ``relax.T @ y``.
+
+    If some linear rows were computed, ``rounding`` bounds the error in each entry of the matrix.
     """
 
     feasible: ConicSet
     cost: np.ndarray
     offset: float
     relax: sp.csr_array
+    rounding: sp.csr_array | None = None
 
 
 def check_problem(problem: cp.Problem) -> None:
@@ -38,8 +41,10 @@ def check_problem(problem: cp.Problem) -> None:
     for v in variables:
         if v.attributes["integer"] is not False or v.attributes["boolean"] is not False:
             raise SpecError(
-                f"The variable {v} is integer or boolean, so the problem is not convex and these "
-                "duality tools do not apply. Relax it to a continuous variable with bounds."
+                f"The variable {v} is integer or boolean, so the problem is not convex and "
+                "duality cannot certify it. Relax it to a continuous variable with bounds. Or "
+                "call problem.solve() with a mixed-integer solver, and check each worst case at "
+                "its answer by worst_case."
             )
     for leaf in (*variables, *problem.parameters(), *problem.constants()):
         if leaf.is_complex():
@@ -65,13 +70,15 @@ def sign(problem: cp.Problem) -> int:
     return 1 if isinstance(problem.objective, cp.Minimize) else -1
 
 
-def program(problem: cp.Problem, tracked: Sequence = (), implicit: Sequence = ()) -> Program:
+def program(
+    problem: cp.Problem, tracked: Sequence = (), implicit: Sequence = (), variables: Sequence = ()
+) -> Program:
     """Compile the objective, which is negated if maximised, and the constraints.
 
     ``relax`` covers the ``tracked`` constraints. They may include ``implicit`` ones, which are
-    imposed as well.
+    imposed as well. ``variables`` may give the problem's in another order, and further ones.
     """
-    variables = problem.variables()
+    variables = variables or problem.variables()
     columns = [v if _is_plain(v) else cp.Variable(v.shape) for v in variables]
     constraints = [column == v for column, v in zip(columns, variables) if column is not v]
     known = set(map(id, tracked))

@@ -124,23 +124,34 @@ class Frozen(Elementwise):
 
 
 class Risk(_Identity):
-    """The least value of an objective over hidden variables. Reading ``value`` may solve."""
+    """The least value of an objective over hidden variables. Reading ``value`` may solve.
+
+    ``origin`` is whatever its maker wants to remember of the worst case that it stands for.
+    """
 
     def __init__(
-        self, expr: cp.Expression, evaluate: Callable[[], float | None], cost: cp.Expression
+        self,
+        expr: cp.Expression,
+        evaluate: Callable[[], float | None],
+        cost: cp.Expression,
+        origin: object,
     ) -> None:
-        self.evaluate, self.cost = evaluate, cost
+        self.evaluate, self.cost, self.origin = evaluate, cost, origin
         super().__init__(expr)
 
     @classmethod
     def of(
-        cls, objective: cp.Expression, constraints: list, evaluate: Callable[[], float | None]
+        cls,
+        objective: cp.Expression,
+        constraints: list,
+        evaluate: Callable[[], float | None],
+        origin: object,
     ) -> "Risk":
         """The user's variables and parameters enter only the first constraint."""
-        return cls(objective + _indicator(constraints), evaluate, constraints[0].expr)
+        return cls(objective + _indicator(constraints), evaluate, constraints[0].expr, origin)
 
     def get_data(self) -> list:
-        return [self.evaluate, self.cost]
+        return [self.evaluate, self.cost, self.origin]
 
     def hidden_variables(self) -> list[cp.Variable]:
         """Those of the objective, which are minimised out."""

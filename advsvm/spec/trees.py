@@ -376,6 +376,22 @@ def subexpressions(roots: Iterable[cp.Expression | cp.Constraint]) -> Iterator[c
             yield part
 
 
+def substituted(
+    part: cp.Expression | cp.Constraint, replacements: dict[int, cp.Expression]
+) -> cp.Expression | cp.Constraint:
+    """``part`` with others in place of the expressions of those ids. Only what differs is new."""
+    done = dict(replacements)
+
+    def rebuilt(old: cp.Expression | cp.Constraint) -> cp.Expression | cp.Constraint:
+        if id(old) not in done:
+            args = [rebuilt(arg) if isinstance(arg, cp.Expression) else arg for arg in old.args]
+            unchanged = all(new is arg for new, arg in zip(args, old.args))
+            done[id(old)] = old if unchanged else old.copy(args)
+        return done[id(old)]
+
+    return rebuilt(part)
+
+
 def implied_constraints(problem: cp.Problem) -> list[cp.Constraint]:
     """Those of the variables' attributes, and of the domains of atoms such as ``log``."""
     found = [c for v in problem.variables() for c in v.domain]

@@ -1,0 +1,72 @@
+"""The upper bound: a feasible point, whose levels the checker has put above their worst cases."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from advsvm.certify.certificate import cause
+from advsvm.decisions.joint import Answer, Joint
+from advsvm.duality.bounds import feasible_point, value_at
+from advsvm.duality.optimum import Optimum
+from advsvm.solvers.options import Options
+from advsvm.spec.interval import Array
+
+NOISE = 1e-7
+"""An entry below this share of its unit may be zero but for a solver's error."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A point ``z`` of the outer program, which is feasible to rounding.
+
+    Attributes
+    ----------
+    value
+        The objective there, rounded up.
+    y
+        The solver's multipliers for the outer program.
+    excess
+        The most by which a worst case may exceed its level, relative to its size.
+    doubt
+        Why a worst case has no finite bound, if so.
+    """
+
+    z: Array
+    value: float
+    y: Array
+    excess: float = 0.0
+    doubt: str = ""
+
+
+def decisions(joint: Joint, answer: Answer, options: Options) -> Iterator[Decision]:
+    """The solver's point, and then the same with its noise set to zero.
+
+    Against an unlimited adversary, only a slope of exactly zero has a finite worst case.
+    """
+    found = answer.outer
+    noise = np.abs(found.z) <= NOISE * joint.outer.scaling.units
+    noise[sum(v.size for v in joint.model.variables) :] = False
+    cleaned = replace(found, z=np.where(noise, 0, found.z), reach=np.where(noise, 0, found.reach))
+    for start in [found, cleaned] if found.z[noise].any() else [found]:
+        point = feasible_point(joint.outer, start, lenient=True)
+        if point is not None:
+            yield _checked(joint, answer, replace(found, z=joint.model.assign(point)), options)
+
+
+def _checked(joint: Joint, answer: Answer, point: Optimum, options: Options) -> Decision:
+    """Hold the decisions, put each level at its proved bound, and let the other columns follow."""
+    model, search = joint.model, joint.outer
+    plain = Decision(point.z, value_at(search, point.z), answer.y)
+    if not model.terms:
+        return plain
+    proved = [saddle.upper_bound(options) for saddle in answer.saddles]
+    for certificate in proved:
+        if not np.isfinite(certificate.upper):
+            return replace(plain, excess=np.inf, doubt=cause(certificate))
+    bounds = np.array([certificate.upper for certificate in proved])
+    held = np.r_[point.z[: model.n_decisions], bounds]
+    if (z := feasible_point(search, point, held, lenient=True)) is not None:
+        return Decision(z, value_at(search, z), answer.y)
+    sizes = [saddle.size for saddle in answer.saddles]
+    return replace(plain, excess=float(np.max((bounds - point.z[model.levels]) / sizes, initial=0)))
