@@ -44,13 +44,6 @@ class Minorant:
     rounding: sp.csr_array
     residual: float
 
-    @classmethod
-    def constant(cls, value: float, size: int, residual: float) -> "Minorant":
-        """For so many decisions, on which the loss does not depend."""
-        none = sp.csr_array((0, size + 1))
-        affine = Interval(np.r_[np.zeros(size), value])
-        return cls(affine, np.zeros(0), np.zeros(0, int), none, none, residual)
-
 
 def minorant(
     problem: Problem,

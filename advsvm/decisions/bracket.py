@@ -8,7 +8,6 @@ from advsvm.certify.budget import ROW_GAP, SOLVER_ACCURACY
 from advsvm.decisions.joint import Answer, Joint
 from advsvm.decisions.lower import bound_from_below
 from advsvm.decisions.model import Model
-from advsvm.decisions.terms import Saddle
 from advsvm.decisions.upper import Decision, decisions
 from advsvm.solvers.options import Options
 from advsvm.spec.interval import Array
@@ -35,21 +34,20 @@ class Bracket:
     """
 
     def __init__(self, model: Model, options: Options) -> None:
-        self.joint, self.options = Joint(model, options.solver), options
+        self.joint, self.options = Joint(model, options), options
         self.lower, self.residual = -np.inf, 0.0
         self.feasible: Decision | None = None
         self.nearest: Decision | None = None
 
     @property
     def decision(self) -> Decision | None:
-        """The one to return, if any."""
-        if self.feasible and (self._meets(self.feasible.value) or not self._nearly_feasible):
-            return self.feasible
-        return self.nearest if self._nearly_feasible else None
-
-    @property
-    def _nearly_feasible(self) -> bool:
-        return bool(self.nearest and self.nearest.excess <= TIGHT_EXCESS * self.options.tol)
+        """The one to return, if any. One that misses a constraint is a last resort."""
+        feasible, nearest = self.feasible, self.nearest
+        if nearest is None or nearest.excess > TIGHT_EXCESS * self.options.tol:
+            return feasible
+        if feasible is None or (self._meets(nearest.value) and not self._meets(feasible.value)):
+            return nearest
+        return feasible
 
     def narrow(self) -> None:
         """A worst case that binds in a constraint needs a margin, for the checker's own error.
@@ -57,7 +55,8 @@ class Bracket:
         A constraint may also leave no room for one. So the rounds go with and without margins in
         turn, until one way gives a feasible decision.
         """
-        near, with_margins = None, False
+        limited = self.joint.model.limited
+        near, with_margins = None, bool(limited.any())
         for accuracy, share in ROUNDS:
             answer = self.solve(self.joint, accuracy, share, near, with_margins)
             if answer is None and not with_margins:
@@ -68,7 +67,7 @@ class Bracket:
                 self.raise_lower(answer, accuracy, share)
             if self.feasible and self._meets(self.feasible.value):
                 return
-            if not feasible and self.joint.model.terms:
+            if not feasible and limited.any():
                 with_margins = not with_margins
 
     def solve(
@@ -83,9 +82,7 @@ class Bracket:
         search, share = joint.whole, share * self.options.tol
         accuracy = self.options.accuracy(accuracy)
         frames = [search.frame(near.whole)] if near else []
-        margins: Array = np.zeros(len(joint.model.terms))
-        if near and with_margins:
-            margins += [self._margin(saddle) for saddle in near.saddles]
+        margins = self._margins(near, share) if with_margins else np.zeros(len(joint.units))
         for frame in [*frames, search.frame(), search.users_frame()]:
             if found := joint.solve(frame, accuracy, share, margins):
                 return found
@@ -93,28 +90,30 @@ class Bracket:
 
     def raise_lower(self, answer: Answer, accuracy: float, share: float) -> None:
         """A long sum first gives way to an ordinary term below it, which takes another solve."""
-        joint, value = self.joint, answer.outer.value
+        value, model = answer.outer.value, self.joint.model
         goal = value - ROW_GAP * self.options.tol * abs(value)
-        if self.lower >= goal:
-            return
         terms = [saddle.term.below(saddle.z) for saddle in answer.saddles]
-        found: Answer | None = answer
-        if terms != joint.model.terms:
-            joint = Joint(replace(joint.model, terms=terms), self.options.solver)
-            found = self.solve(joint, accuracy, share)
-        if found:
-            lower, residual = bound_from_below(joint, found, goal, self.options)
-            if lower > self.lower:
-                self.lower, self.residual = lower, residual
+        if self.lower < goal and terms != model.terms:
+            smaller = Joint(replace(model, terms=terms), self.options)
+            if found := self.solve(smaller, accuracy, share):
+                self._keep_lower(*bound_from_below(smaller, found, goal))
+        if self.lower < goal:
+            self._keep_lower(*bound_from_below(self.joint, answer, goal))
 
-    def _margin(self, saddle: Saddle) -> float:
+    def _keep_lower(self, lower: float, residual: float) -> None:
+        if lower > self.lower:
+            self.lower, self.residual = lower, residual
+
+    def _margins(self, near: Answer | None, share: float) -> Array:
         """Some times the excess that was seen, within what the objective can afford."""
-        seen = self.nearest.excess * saddle.size if self.nearest else 0.0
-        return float(np.clip(SAFETY * seen, saddle.allowed / SAFETY**2, saddle.allowed))
+        sizes = np.array([s.size for s in near.saddles] if near else self.joint.units)
+        affordable = np.array([s.allowed for s in near.saddles]) if near else share * sizes
+        seen = self.nearest.excess * sizes if self.nearest else 0.0
+        return self.joint.model.limited * np.clip(SAFETY * seen, affordable / SAFETY**2, affordable)
 
     def _check_decisions(self, answer: Answer) -> bool:
         """Keep what is best of the answer's decisions, and say whether one is feasible."""
-        for decision in decisions(self.joint, answer, self.options):
+        for decision in decisions(self.joint, answer):
             if decision.excess == 0:
                 if not self.feasible or decision.value < self.feasible.value:
                     self.feasible = decision

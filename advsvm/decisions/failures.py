@@ -1,4 +1,4 @@
-"""Why no feasible decision was found."""
+"""Problems with no decision to return: infeasible, unbounded, or beyond the solver."""
 
 from dataclasses import replace
 
@@ -10,7 +10,9 @@ from scipy.sparse.linalg import spsolve
 from advsvm.decisions.bracket import ROUNDS, Bracket
 from advsvm.decisions.joint import Joint
 from advsvm.decisions.model import Model
+from advsvm.decisions.upper import Decision
 from advsvm.duality.program import Program
+from advsvm.errors import SolveError
 from advsvm.spec.cones import merge
 
 _INFEASIBLE = (
@@ -34,16 +36,25 @@ _UNPROVED = (
     "infeasible, or have a curved constraint that nothing meets strictly. Loosen one a little, or "
     "call problem.solve() for an answer without a certificate."
 )
+_RAYS = (cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE)
 
 
-def why_no_decision(bracket: Bracket) -> str:
-    """Infeasibility is proved where it can be. The rest is the solver's opinion."""
+def decision_or_error(bracket: Bracket) -> Decision:
+    """Infeasibility is proved where it can be. The other errors are the solver's opinion."""
+    if bracket.decision is None:
+        raise SolveError(_why_no_decision(bracket))
+    if np.isinf(bracket.lower) and bracket.joint.whole.status() in _RAYS:
+        raise SolveError(_UNBOUNDED)
+    return bracket.decision
+
+
+def _why_no_decision(bracket: Bracket) -> str:
     model = bracket.joint.model
     caveat = _CONSERVATIVE if model.conservative else ""
     if _is_infeasible(bracket):
         return _INFEASIBLE + caveat
     status = bracket.joint.whole.status()
-    if status in (cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE):
+    if status in _RAYS:
         return _UNBOUNDED
     if status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE):
         return _SEEMS_INFEASIBLE + caveat + (_INFINITE_TERM if model.terms else "")

@@ -15,6 +15,7 @@ from advsvm.decisions.terms import Saddle, Term
 from advsvm.duality.optimum import Frame, Optimum, Search
 from advsvm.duality.program import Program
 from advsvm.reformulate.equilibration import Equilibration
+from advsvm.solvers.options import Options
 from advsvm.spec.cones import Cone, merge
 from advsvm.spec.conic import ConicSet
 from advsvm.spec.interval import Array
@@ -22,9 +23,9 @@ from advsvm.spec.interval import Array
 SAMPLED_COSTS = 64
 """So many of a term's costs help to choose the units, beside one for each decision."""
 
-NEAR_ZERO = 1e-2
-"""An optimum below this share of the objective's unit is a difference of larger numbers, and its
-error is relative to those."""
+ZERO_SCALE = 1e-2
+"""A value that may be zero has no size, so its error is relative to this share of the objective's
+unit."""
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,11 @@ class Joint:
     """After the outer program's columns come each term's multipliers. Its rows follow likewise:
     the bound on the level, an equation for each cost, and the dual cones."""
 
-    def __init__(self, model: Model, solver: str | None) -> None:
-        self.model, outer = model, model.outer
+    def __init__(self, model: Model, options: Options) -> None:
+        self.model, self.options = model, options
+        outer, solver = model.outer, options.solver
         sketch = Equilibration.fitted(_sketch(model), outer.cost)
-        self.outer = Search(outer, sketch.carried_to(outer.feasible, [], []), solver)
+        self.outer = Search(outer, sketch.carried_to(outer.feasible), solver)
         self.units = [_unit_of_loss(term, sketch) for term in model.terms]
 
         feasible, self._starts = outer.feasible, []
@@ -68,7 +70,8 @@ class Joint:
     def scale(self, value: float) -> float:
         """What an error in this value of the objective is relative to."""
         unit = np.abs(self.model.outer.cost) @ self.outer.scaling.units
-        return float(max(abs(value), NEAR_ZERO * unit)) or 1.0
+        of_zero = float(ZERO_SCALE * unit) or 1.0
+        return of_zero if abs(value) <= self.options.tol * of_zero else abs(value)
 
     def solve(self, frame: Frame, accuracy: float, share: float, margins: Array) -> Answer | None:
         """Keep each level its margin above its term. The terms may err by a ``share`` of the scale.
@@ -87,8 +90,8 @@ class Joint:
     def _answer(self, found: Optimum, share: float, margins: Array) -> Answer:
         model, (height, width) = self.model, self.model.outer.feasible.G.shape
         y = self.whole.scaling.turn.T @ (found.rows.T @ found.y)
-        own = {"z": found.z[:width], "reach": found.reach[:width], "y": found.y[:height]}
-        outer = replace(found, rows=found.rows[:height, :height], **own)
+        outer = replace(found, z=found.z[:width], reach=found.reach[:width])
+        outer = replace(outer, y=found.y[:height], rows=found.rows[:height, :height])
 
         # What is left of the outer program's cost is the levels' prices, and the decisions' slopes.
         left = model.outer.cost - model.outer.feasible.G.T @ y[:height]
@@ -105,7 +108,9 @@ class Joint:
             size = max(abs(value), term.factor * self.units[k])
             allowed = share * min(self.scale(found.value) / prices[k], size) / len(prices)
             goal = value if margins[k] else value + allowed / 2
-            saddles.append(Saddle(term, points[k], multipliers, goal, size, allowed, slopes[k]))
+            saddles.append(
+                Saddle(term, points[k], multipliers, goal, size, prices[k], allowed, slopes[k])
+            )
         return Answer(found, outer, y[:height], saddles)
 
 

@@ -7,6 +7,7 @@ this outer program, when each level must be at least its worst case.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import cast
 
 import cvxpy as cp
 import numpy as np
@@ -38,8 +39,7 @@ class Model:
     @classmethod
     def of(cls, problem: cp.Problem) -> "Model":
         parts = subexpressions([problem.objective, *problem.constraints])
-        origins = {id(p): p.origin for p in parts if isinstance(p, Risk)}
-        origins = {key: origin for key, origin in origins.items() if isinstance(origin, Origin)}
+        origins = {id(p): cast(Origin, p.origin) for p in parts if isinstance(p, Risk)}
         levels = {key: cp.Variable() for key in origins}
         outer = cp.Problem(
             substituted(problem.objective, levels),
@@ -69,11 +69,16 @@ class Model:
         """The columns of the levels."""
         return self.n_decisions + np.arange(len(self.terms))
 
+    @property
+    def limited(self) -> Array:
+        """Which levels are in some row, and so may not be free to rise."""
+        return abs(self.outer.feasible.G[:, self.levels]).sum(axis=0) > 0
+
     def assign(self, z: Array) -> Array:
         """Set the variables to a point, rounded into their attributes, and return that point."""
         for variable, value in zip(self.variables, split(z, self.variables)):
             variable.save_value(_within_attributes(variable, value.copy()))
-        entries = np.concatenate([np.ravel(current_value(v)) for v in self.variables])
+        entries = np.concatenate([np.asarray(current_value(v)).ravel() for v in self.variables])
         return np.r_[entries, z[len(entries) :]]
 
     def publish(self, problem: cp.Problem, z: Array, y: Array, value: float, status: str) -> None:

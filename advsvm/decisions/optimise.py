@@ -5,11 +5,10 @@ import numpy as np
 
 from advsvm.certify.certificate import Certificate, judge, warn_unless_ok
 from advsvm.decisions.bracket import Bracket
-from advsvm.decisions.failures import why_no_decision
+from advsvm.decisions.failures import decision_or_error
 from advsvm.decisions.model import Model, restored_on_failure
 from advsvm.decisions.upper import Decision
 from advsvm.duality.program import check_problem, sign
-from advsvm.errors import SolveError
 from advsvm.solvers.options import checked
 
 
@@ -62,9 +61,7 @@ def solve(problem: cp.Problem, *, tol: float = 1e-6, solver: str | None = None) 
         model = Model.of(problem)
         bracket = Bracket(model, options)
         bracket.narrow()
-        decision = bracket.decision
-        if decision is None:
-            raise SolveError(why_no_decision(bracket))
+        decision = decision_or_error(bracket)
         certificate = _certificate(bracket, decision, sign(problem))
         warn_unless_ok(certificate)
         status = cp.OPTIMAL if certificate.ok else cp.OPTIMAL_INACCURATE

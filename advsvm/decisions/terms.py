@@ -10,8 +10,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from advsvm.certify.certificate import Certificate
-from advsvm.certify.minorant import Minorant, minorant
+from advsvm.certify.minorant import minorant
 from advsvm.certify.reading import misread, stays_below
+from advsvm.certify.results import WorstCase
+from advsvm.decisions.epigraphs import Epigraph, of_constant, of_expected_loss, of_minorant
 from advsvm.reformulate.planner import Compiled, compile_problem
 from advsvm.reformulate.sums import SumProgram
 from advsvm.solvers.atoms import Recovery
@@ -106,8 +108,9 @@ class Saddle:
         The adversary's point in the compiled program, and a dual point.
     goal
         An upper bound on the term that would be good enough.
-    size, allowed
-        The term's usual size, and an error in it that the whole problem can afford.
+    size, price, allowed
+        The term's usual size, what it costs the objective, and an error in it that the whole
+        problem can afford.
     slope
         The slope in ``v`` of the expected loss, with which no decision does better than the answer.
     """
@@ -117,6 +120,7 @@ class Saddle:
     y: Array
     goal: float
     size: float
+    price: float
     allowed: float
     slope: Array
 
@@ -124,22 +128,32 @@ class Saddle:
         """A certificate of the worst case, from the dual point if that is good enough."""
         term = self.term
         if isinstance(term.compiled.program, SumProgram) or term.has_tangents:
-            return self._evaluated(options)
+            return self._evaluated(options).certificate
         tally = self._from_dual_point(options)
         found = conclude(tally.problem, [tally])[0]
         if found.upper <= self.goal:
             return found
-        return min(self._evaluated(options), found, key=lambda certificate: certificate.upper)
+        afresh = self._evaluated(options).certificate
+        return afresh if afresh.upper <= found.upper else found
 
-    def minorants(self, options: Options) -> Iterator[Minorant | None]:
-        """One from each distribution that the point suggests, or None if that proves nothing."""
-        term, written = self.term, _at_values(self.term.written)
+    def relaxations(self, options: Options) -> Iterator[Epigraph | None]:
+        """Functions below the term, each from one distribution, or None where that proves nothing.
+
+        A long sum has no pieces to credit, and the atoms of tangents are hard to recover. For
+        those, the worst case at the current decision offers its distribution.
+        """
+        term = self.term
         if not variables_of(term.written):
-            found = self._evaluated(options)
-            if np.isfinite(found.lower):
-                yield Minorant.constant(found.lower, len(self.slope), found.residual)
+            yield of_constant(self._evaluated(options).certificate, len(self.slope))
             return
-        if term.is_sum or misread(written, None):
+        if term.is_sum or term.has_tangents:
+            yield of_expected_loss(term.written, self._evaluated(options), term.variables)
+        if not term.is_sum:
+            yield from self._from_adversarys_point(options)
+
+    def _from_adversarys_point(self, options: Options) -> Iterator[Epigraph | None]:
+        term, written = self.term, _at_values(self.term.written)
+        if misread(written, None):
             return
         above, program = self._from_dual_point(options), term.compiled.program
         problem, share = above.problem, self.allowed / self.size
@@ -153,16 +167,17 @@ class Saddle:
         for atoms in chain(islice(plain, 1), islice(balanced, MOST_BALANCED), plain):
             if term.has_tangents and not stays_below(problem, written, atoms):
                 return
-            yield minorant(problem, term.to_theta, atoms, above.multipliers, options.tol)
+            found = minorant(problem, term.to_theta, atoms, above.multipliers, options.tol)
+            yield of_minorant(found) if found else None
 
     def _from_dual_point(self, options: Options) -> Tally:
         compiled = self.term.compiled
         solution = Solution(compiled, _at_values(compiled.whole), None, self.y, options.tol)
         return solution.bound_from_above(self.goal)
 
-    def _evaluated(self, options: Options) -> Certificate:
+    def _evaluated(self, options: Options) -> WorstCase:
         tol = max(self.allowed / self.size / 2, FINEST_SHARE * options.tol)
-        return evaluate(_at_values(self.term.written), replace(options, tol=tol)).certificate
+        return evaluate(_at_values(self.term.written), replace(options, tol=tol))
 
 
 def _at_values(problem: Problem) -> Problem:

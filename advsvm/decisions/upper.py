@@ -9,7 +9,6 @@ from advsvm.certify.certificate import cause
 from advsvm.decisions.joint import Answer, Joint
 from advsvm.duality.bounds import feasible_point, value_at
 from advsvm.duality.optimum import Optimum
-from advsvm.solvers.options import Options
 from advsvm.spec.interval import Array
 
 NOISE = 1e-7
@@ -23,7 +22,7 @@ class Decision:
     Attributes
     ----------
     value
-        The objective there, rounded up.
+        The objective there, rounded up, plus what the solver's prices say that any excess gains.
     y
         The solver's multipliers for the outer program.
     excess
@@ -39,7 +38,7 @@ class Decision:
     doubt: str = ""
 
 
-def decisions(joint: Joint, answer: Answer, options: Options) -> Iterator[Decision]:
+def decisions(joint: Joint, answer: Answer) -> Iterator[Decision]:
     """The solver's point, and then the same with its noise set to zero.
 
     Against an unlimited adversary, only a slope of exactly zero has a finite worst case.
@@ -51,16 +50,16 @@ def decisions(joint: Joint, answer: Answer, options: Options) -> Iterator[Decisi
     for start in [found, cleaned] if found.z[noise].any() else [found]:
         point = feasible_point(joint.outer, start, lenient=True)
         if point is not None:
-            yield _checked(joint, answer, replace(found, z=joint.model.assign(point)), options)
+            yield _checked(joint, answer, replace(found, z=joint.model.assign(point)))
 
 
-def _checked(joint: Joint, answer: Answer, point: Optimum, options: Options) -> Decision:
+def _checked(joint: Joint, answer: Answer, point: Optimum) -> Decision:
     """Hold the decisions, put each level at its proved bound, and let the other columns follow."""
     model, search = joint.model, joint.outer
     plain = Decision(point.z, value_at(search, point.z), answer.y)
     if not model.terms:
         return plain
-    proved = [saddle.upper_bound(options) for saddle in answer.saddles]
+    proved = [saddle.upper_bound(joint.options) for saddle in answer.saddles]
     for certificate in proved:
         if not np.isfinite(certificate.upper):
             return replace(plain, excess=np.inf, doubt=cause(certificate))
@@ -68,5 +67,7 @@ def _checked(joint: Joint, answer: Answer, point: Optimum, options: Options) -> 
     held = np.r_[point.z[: model.n_decisions], bounds]
     if (z := feasible_point(search, point, held, lenient=True)) is not None:
         return Decision(z, value_at(search, z), answer.y)
-    sizes = [saddle.size for saddle in answer.saddles]
-    return replace(plain, excess=float(np.max((bounds - point.z[model.levels]) / sizes, initial=0)))
+    over = np.maximum(bounds - point.z[model.levels], 0)
+    worth = float(over @ [saddle.price for saddle in answer.saddles])
+    excess = float(np.max(over / [saddle.size for saddle in answer.saddles]))
+    return replace(plain, value=plain.value + worth, excess=excess)

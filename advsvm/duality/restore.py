@@ -40,10 +40,13 @@ def restore(
         error = b - A @ y
         if not np.isfinite(error).all():
             return None
-        if (np.abs(error) <= CANCELS * (abs(A) @ np.abs(y) + np.abs(b) + other_terms)).all():
+        rounding = CANCELS * (abs(A) @ np.abs(y) + np.abs(b) + other_terms)
+        if (np.abs(error) <= rounding).all():
             return y
         moves = sp.hstack([_moves(cone, y, units) for cone in cones], format="csr")
-        moved = y + moves @ _shortest_solution(A @ moves, error)
+        # Equations that repeat one another differ by their rounding, which no step should chase.
+        effects = sp.hstack([A @ moves, sp.diags_array(rounding)], format="csr")
+        moved = y + moves @ _shortest_solution(effects, error)[: moves.shape[1]]
         y = np.where(np.abs(moved) < VANISHED * np.abs(y), 0.0, moved)
     return None
 

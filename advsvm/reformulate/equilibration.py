@@ -17,6 +17,8 @@ from advsvm.spec.conic import ConicSet
 CANCELLED = 1e-10
 """A row's value at the centre is only the error of least squares, below this share of its size."""
 
+_NONE = np.zeros(0)
+
 
 @dataclass(frozen=True)
 class Equilibration:
@@ -59,7 +61,9 @@ class Equilibration:
         units, sizes = _equilibrate(G, left, cost, ties)
         return cls(G, h, cones, turn, centre, units, magnitudes, sizes)
 
-    def carried_to(self, feasible: ConicSet, unit: np.ndarray, size: np.ndarray) -> "Equilibration":
+    def carried_to(
+        self, feasible: ConicSet, unit: np.ndarray = _NONE, size: np.ndarray = _NONE
+    ) -> "Equilibration":
         """The same units, for a set that begins with our columns and with some of our rows.
 
         Its further columns have the units ``unit`` about zero, and its last rows these sizes.
