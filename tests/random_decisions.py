@@ -207,7 +207,7 @@ def main(count, first):
     for seed in range(first, first + count):
         found = verdict(seed)
         counts[found] += 1
-        if found[1] not in ("certified", "proved", "reported") or found[0] == "unknown":
+        if found[1] not in ("certified", "proved", "reported"):
             print(seed, *found, flush=True)
     for (status, outcome), number in sorted(counts.items()):
         print(f"{status}: {number} {outcome}")

@@ -19,7 +19,7 @@ from advsvm.spec.interval import EPS, Array, Interval
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Constraint
 
-FEWEST_KINKS, KINKS_PER_DECISION = 256, 8
+FEWEST_KINKS, KINKS_PER_DECISION = 64, 3
 """How many are kept, if there are more. To stop a descent in every direction takes one more than
 there are decisions, if they are well placed."""
 
