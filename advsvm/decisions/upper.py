@@ -9,10 +9,12 @@ from advsvm.certify.certificate import cause
 from advsvm.decisions.joint import Answer, Joint
 from advsvm.duality.bounds import feasible_point, value_at
 from advsvm.duality.optimum import Optimum
+from advsvm.reformulate.scaling import power_of_two
 from advsvm.spec.interval import Array
 
-NOISE = 1e-7
-"""An entry below this share of its unit may be zero but for a solver's error."""
+ROUND, NOISE = 2.0**-6, 1e-7
+"""As shares of an entry's unit: a multiple of the first is round, and the second is a solver's
+error."""
 
 
 @dataclass(frozen=True)
@@ -39,15 +41,17 @@ class Decision:
 
 
 def decisions(joint: Joint, answer: Answer) -> Iterator[Decision]:
-    """The solver's point, and then the same with its noise set to zero.
+    """The solver's point, and then the same with the entries that are nearly round made so.
 
     Against an unlimited adversary, only a slope of exactly zero has a finite worst case.
     """
-    found = answer.outer
-    noise = np.abs(found.z) <= NOISE * joint.outer.scaling.units
-    noise[sum(v.size for v in joint.model.variables) :] = False
-    cleaned = replace(found, z=np.where(noise, 0, found.z), reach=np.where(noise, 0, found.reach))
-    for start in [found, cleaned] if found.z[noise].any() else [found]:
+    found, units = answer.outer, joint.outer.scaling.units
+    step = power_of_two(ROUND * units)
+    rounded = np.round(found.z / step) * step
+    near = np.abs(found.z - rounded) <= NOISE * units
+    near[sum(v.size for v in joint.model.variables) :] = False
+    tidy = replace(found, z=np.where(near, rounded, found.z), reach=np.where(near, 0, found.reach))
+    for start in [found, tidy] if (tidy.z != found.z).any() else [found]:
         point = feasible_point(joint.outer, start, lenient=True)
         if point is not None:
             yield _checked(joint, answer, replace(found, z=joint.model.assign(point)))

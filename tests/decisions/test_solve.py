@@ -154,6 +154,15 @@ def test_slopes_that_cancel_at_the_optimum():
     certifies(cp.Problem(cp.Minimize(cost), [unmet <= 0, base >= 0, slope >= 0]), 6)
 
 
+def test_a_slope_that_must_cancel_exactly():
+    """Nothing limits the second coordinate, so only a full hedge has a finite worst case."""
+    hedge = cp.Variable()
+    noise = adv.Adversary(lambda z, x: [E(z[0]) == 0, E(cp.square(z[0])) <= 4])
+    risk = adv.sup_expectation(lambda z: cp.abs(z[0]) + (3 - hedge) * z[1], noise, [0, 0])
+    certifies(cp.Problem(cp.Minimize(risk)), 2)
+    assert hedge.value == 3
+
+
 def test_a_classifier_whose_weights_are_not_unique():
     """Under a first moment the loss is the hinge plus sigma times the longest row of weights."""
     X = np.random.RandomState(2).normal(size=(20, 3))
