@@ -17,6 +17,7 @@ nav:
       - adversaries.md
       - sums.md
       - certificates.md
+      - decisions.md
       - signs.md
       - limits.md
   - Learning:
@@ -32,6 +33,7 @@ nav:
       - benchmarks/estimators.md
       - benchmarks/uneven-noise.md
       - benchmarks/models.md
+      - benchmarks/decisions.md
       - benchmarks/classical.md
       - benchmarks/dask.md
   - Inside:

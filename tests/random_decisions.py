@@ -69,12 +69,13 @@ class Term:
         """An objective, and the constraints on its multipliers."""
         (n, d), r, q = self.X.shape, self.radius, DUAL_NORM[self.p]
         top, price, above = cp.Variable(n), cp.Variable(nonneg=True), []
-        extra = {"wasserstein": r, "boxed": r, "mean norm": r, "squared": r**2}.get(self.kind, 0)
+        # The price of a square is in units of 1 / r, or CVXPY's cone for it would lose digits.
+        extra = r if self.kind in ("wasserstein", "boxed", "mean norm", "squared") else 0
         total, centre = cp.sum(top) / n + extra * price, cp.Variable(d)
         for x, height in zip(self.X, top):
             beta, alpha, Q = cp.Variable(d), cp.Variable(), cp.Variable((d, d), symmetric=True)
             if self.kind in ("mean square", "covariance"):
-                total += (alpha * r**2 if self.kind == "mean square" else cp.trace(self.S @ Q)) / n
+                total += (alpha * r if self.kind == "mean square" else cp.trace(self.S @ Q)) / n
             for a, b in self._pieces(v):
                 room = height - a @ x - b
                 if self.kind == "ball":
@@ -85,11 +86,11 @@ class Term:
                     g = cp.Variable(d)
                     above += [room >= self.edge * cp.norm1(g) - g @ x, cp.norm(a - g, q) <= price]
                 elif self.kind == "squared":
-                    above += [room >= cp.quad_over_lin(a, 4 * price)]
+                    above += [room >= r * cp.quad_over_lin(a, 4 * price)]
                 elif self.kind == "mean norm":
                     above += [room >= 0, cp.norm(a - centre, q) <= price]
                 elif self.kind == "mean square":
-                    above += [room >= cp.quad_over_lin(a - beta, 4 * alpha)]
+                    above += [room >= r * cp.quad_over_lin(a - beta, 4 * alpha)]
                 else:
                     edge = cp.reshape(beta - a, (d, 1), order="C") / 2
                     corner = cp.reshape(room, (1, 1), order="C")
@@ -195,7 +196,7 @@ def verdict(seed):
     ends = (-found.upper, -found.lower) if draw.maximise else (found.lower, found.upper)
     lower, upper = (end / draw.units.loss for end in ends)
     error = TRUTH_ERROR * max(1, abs(upper), np.abs(v.value).max())
-    if lower > truth + error or max(truth, reached) > upper + error or miss > error:
+    if lower > truth + error or np.fmax(truth, reached) > upper + error or miss > error:
         return status, "wrong"
     if found.ok and upper - lower > 1e-6 * max(1, abs(upper)):
         return status, "wrong"

@@ -30,14 +30,14 @@ INTERNALS = {
         is_atom_affine is_atom_concave is_atom_convex is_decr is_incr original_p""",
     "solvers/backend": "invert settings solve_via_data unpack",
     "api/programs": "save_value",
-    "decisions/model": "Solution _solution _status _value dual_variables save_value",
+    "decisions/model": "Solution dual_variables save_value",  # and it sets a Problem's outcome
     "duality/lagrange": "Solution settings unpack",
     "spec/slack_cones": "dual_variables",
     "distributed/site": "settings",
 }
 UNDOCUMENTED = {
-    "_domain", "_solution", "_status", "_supports_diffengine", "_value", "_value_impl",
-    "dual_variables", "get_data", "graph_implementation",
+    "_domain", "_supports_diffengine", "_value_impl", "dual_variables", "get_data",
+    "graph_implementation",
     "invert", "is_atom_affine", "is_atom_concave", "is_atom_convex", "is_decr", "is_incr",
     "original_p", "save_value", "settings", "shape_from_args", "solve_via_data", "unpack",
 }  # fmt: skip
