@@ -23,6 +23,10 @@ FEWEST_KINKS, KINKS_PER_DECISION = 64, 3
 """How many are kept, if there are more. To stop a descent in every direction takes one more than
 there are decisions, if they are well placed."""
 
+LIGHT = 1e-3
+"""An atom with less than this share of the heaviest one's mass has its kinks left out. Their
+multipliers would be about as small as a solver's error in them."""
+
 
 @dataclass(frozen=True)
 class Minorant:
@@ -86,7 +90,8 @@ def _nearest_kinks(problem: Problem, atoms: Atoms, weights: Array, most: int) ->
     credited = np.take_along_axis(heights, atoms.pieces[..., None], axis=2)
     distances = np.maximum(credited - heights, 0) / weights[..., None]
     np.put_along_axis(distances, atoms.pieces[..., None], np.inf, axis=2)
-    usable = np.flatnonzero(np.isfinite(distances))
+    heavy = weights >= LIGHT * weights.max()
+    usable = np.flatnonzero(np.isfinite(distances) & heavy[..., None])
     nearest = usable[np.argsort(distances.ravel()[usable], kind="stable")[:most]]
     return np.unravel_index(nearest, distances.shape)
 
