@@ -145,25 +145,27 @@ class Draw:
             cp.Maximize(-cost) if self.maximise else cp.Minimize(cost), constraints
         ), v
 
-    def by_hand(self, at=None):
-        """The status and the minimum. With ``at``, the objective and the worst violation there."""
-        v = cp.Variable(self.size)
+    def _with_worst_cases(self, v, worst_case):
         cost, constraints = self._ordinary(v, self.tilt)
-        duals = []
-        for term, limit in zip([*self.limited, *self.risks], [*self.limits, None, None]):
-            value, above = term.by_hand(v)
-            duals += above
-            if limit is None:
-                cost += value
-            else:
-                constraints.append(value <= limit)
+        constraints += [worst_case(t) <= limit for t, limit in zip(self.limited, self.limits)]
         if self.chance is not None:  # three deviations, by Cantelli's inequality
             constraints.append(self.chance @ v + 3 * 0.2 * cp.norm(v) <= 1)
-        if at is None:
-            return _least(cost, constraints + duals)
-        miss = cp.Variable(nonneg=True)
-        loosened = [c.expr <= miss for c in constraints]
-        return _least(cost, [v == at, *duals])[1], _least(miss, [v == at, *duals, *loosened])[1]
+        return cost + sum(map(worst_case, self.risks)), constraints
+
+    def by_hand(self):
+        """The status and the minimum."""
+        v = cp.Variable(self.size)
+        duals = {term: term.by_hand(v) for term in self.risks + self.limited}
+        cost, constraints = self._with_worst_cases(v, lambda term: duals[term][0])
+        return _least(cost, constraints + [c for _, own in duals.values() for c in own])
+
+    def at(self, decision):
+        """The objective, and the worst violation of a constraint. Each term is solved alone."""
+        v = cp.Constant(decision)
+        cost, constraints = self._with_worst_cases(
+            v, lambda term: cp.Constant(_least(*term.by_hand(v))[1])
+        )
+        return cost.value, np.nanmax([0, *(np.max(c.violation()) for c in constraints)])
 
 
 def _least(cost, constraints):
@@ -192,7 +194,7 @@ def verdict(seed):
             if "is infeasible" in str(error):
                 return status, "proved" if status in (cp.INFEASIBLE, "unknown") else "wrong"
             return status, "reported" if f"seems {status}" in str(error) else "refused"
-        reached, miss = draw.by_hand(at=v.value)
+        reached, miss = draw.at(v.value)
     ends = (-found.upper, -found.lower) if draw.maximise else (found.lower, found.upper)
     lower, upper = (end / draw.units.loss for end in ends)
     error = TRUTH_ERROR * max(1, abs(upper), np.abs(v.value).max())
