@@ -18,6 +18,7 @@ nav:
       - sums.md
       - certificates.md
       - derivations.md
+      - decisions.md
       - signs.md
       - limits.md
   - Learning:
@@ -34,6 +35,7 @@ nav:
       - benchmarks/uneven-noise.md
       - benchmarks/models.md
       - benchmarks/sweeps.md
+      - benchmarks/decisions.md
       - benchmarks/classical.md
       - benchmarks/dask.md
   - Inside:

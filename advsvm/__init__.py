@@ -41,6 +41,7 @@ _LAZY = {
     "consensus": "distributed.consensus",
     "derive": "api.derivations",
     "dual": "duality.lagrange",
+    "solve": "decisions.optimise",
     "svm_programs": "estimators.classical",
 }
 _MODULES = ("games", "plotting", "testing")

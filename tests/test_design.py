@@ -17,8 +17,8 @@ TREES = {
 }
 LAYERS = [
     "errors", "display", "spec", "certify", "trainers", "reformulate", "solvers", "derivation",
-    "api", "duality", "distributed", "estimators", "games", "plotting", "testing", "__init__",
-    "__main__",
+    "api", "duality", "decisions", "distributed", "estimators", "games", "plotting", "testing",
+    "__init__", "__main__",
 ]  # fmt: skip
 
 # Everything that the package uses of CVXPY beyond its documented interface, by file. The two files
@@ -27,12 +27,13 @@ INTERNALS = {
     "spec/atoms": """AffAtom Elementwise _supports_diffengine _value_impl get_data
         graph_implementation is_atom_concave is_atom_convex is_decr is_incr shape_from_args
         unpack""",
-    "spec/trees": """AffAtom Elementwise
+    "spec/trees": """AffAtom Atom Elementwise _domain
         is_atom_affine is_atom_concave is_atom_convex is_decr is_incr original_p""",
     "solvers/backend": "invert settings solve_via_data unpack",
     "api/programs": "save_value",
+    "decisions/model": "Solution dual_variables save_value",  # and it sets a Problem's outcome
     "duality/lagrange": "Solution settings unpack",
-    "duality/reading": "Atom _domain dual_variables is_atom_affine",
+    "spec/slack_cones": "dual_variables",
     "distributed/site": "settings",
 }
 UNDOCUMENTED = {

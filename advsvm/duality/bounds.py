@@ -10,10 +10,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from advsvm.duality.optimum import Optimum, Search
-from advsvm.duality.restore import CANCELS, interior, restore
+from advsvm.duality.restore import CANCELS, restore
 from advsvm.spec.cones import Cone
 
 LEAST_ROOM = 1e-12  # how far inside its cone a point of unit size starts, so that it can move
+PLAIN_SLOPE = 1e-8  # a slope above this share of its terms is not their rounding, in any basis
+UNDERFLOW = 1e-150  # the product of two smaller numbers may be lost
 
 
 def lower_bound(search: Search, optimum: Optimum, lenient: bool = False) -> float:
@@ -25,15 +27,23 @@ def lower_bound(search: Search, optimum: Optimum, lenient: bool = False) -> floa
     program, G, h = search.program, search.scaling.G, search.scaling.h
     rows, z = optimum.rows, optimum.z
     cones, size = program.feasible.cones, np.abs(optimum.y).max() or 1.0
-    start = optimum.y + LEAST_ROOM * size * interior(cones, len(h))
+    start = optimum.y + LEAST_ROOM * size * program.feasible.dual_centre()
     other_terms = lenient * optimum.scale / optimum.reach
+
+    def blur(y: np.ndarray) -> np.ndarray:
+        """Terms whose rounding would equal what the matrix's own leaves open in each slope."""
+        if program.rounding is None:
+            return np.zeros(len(z))
+        return np.abs(rows.T @ y) @ program.rounding / CANCELS
+
     A = sp.csr_array((rows @ G).T)
-    y = restore(A, program.cost, cones, start, np.full(len(h), size), other_terms)
-    if y is None:
+    y = restore(A, program.cost, cones, start, np.full(len(h), size), other_terms + blur(start))
+    if y is None or _hides_a_slope(search, rows, y, other_terms + blur(y)):
         return -math.inf
     # With no slope left, the Lagrangian is the same everywhere. It is least rounded at z.
     lagrangian = program.cost @ z + program.offset - y @ (rows @ (G @ z + h))
     terms = np.abs(y) @ _terms(search, rows, z) + _objective_terms(search, z)
+    terms += blur(y) @ np.abs(z)
     return float(lagrangian - 2 * CANCELS * terms)  # for the slope that is left, and for the sum
 
 
@@ -54,8 +64,8 @@ def feasible_point(
 
     # The unknowns are the slacks, written as points of the dual cones, and the rest of z.
     m, n = len(h), len(z) - len(held)
-    to_slacks, from_slacks = _dual_to_primal(cones, m)
-    room = max(LEAST_ROOM, 2 * optimum.residual) * interior(cones, m)
+    to_slacks, from_slacks = search.program.feasible.dual_to_primal()
+    room = max(LEAST_ROOM, 2 * optimum.residual) * search.program.feasible.dual_centre()
     start = np.r_[from_slacks @ (rows @ (G @ z + h)) + room, z[len(held) :]]
     A = sp.hstack([to_slacks, -mapped[:, len(held) :]], format="csr")
     free = Cone("zero", m + np.arange(n)[:, None])
@@ -71,24 +81,26 @@ def value_at(search: Search, z: np.ndarray) -> float:
     return float(value + CANCELS * _objective_terms(search, z))
 
 
+def _hides_a_slope(
+    search: Search, rows: sp.csr_array, y: np.ndarray, other_terms: np.ndarray
+) -> bool:
+    """Whether a slope passes for zero though no terms cancel in it.
+
+    Where an optimum is not attained, as of ``1 / x`` or ``log(x)``, a multiplier that must be zero
+    would pay for a whole bound while it is merely tiny. It can hide in the rounding of the first
+    two entries of a second-order cone, or by underflow in an exponential one.
+    """
+    for cone in search.program.feasible.cones:
+        if cone.kind == "exp" and (y[cone.rows[:, 2]] < UNDERFLOW)[y[cone.rows[:, 0]] < 0].any():
+            return True
+    G, cost, turned = search.scaling.G, search.program.cost, rows.T @ y
+    terms = np.abs(turned) @ abs(G) + np.abs(cost)
+    return bool((np.abs(cost - turned @ G) > PLAIN_SLOPE * terms + CANCELS * other_terms).any())
+
+
 def _terms(search: Search, rows: sp.csr_array, z: np.ndarray) -> np.ndarray:
     return abs(rows) @ (abs(search.scaling.G) @ np.abs(z) + np.abs(search.scaling.h))
 
 
 def _objective_terms(search: Search, z: np.ndarray) -> float:
     return np.abs(search.program.cost) @ np.abs(z) + abs(search.program.offset)
-
-
-def _dual_to_primal(cones: tuple[Cone, ...], size: int) -> tuple[sp.csr_array, sp.csr_array]:
-    """A linear map from the dual cones onto the cones, and one back."""
-    source, factor = np.arange(size), np.ones(size)
-    for cone in cones:
-        if cone.kind == "zero":
-            factor[cone.rows] = 0
-        elif cone.kind == "exp":
-            source[cone.rows], factor[cone.rows] = cone.rows[:, [1, 0, 2]], [-1, -1, np.e]
-        elif cone.kind == "pow":
-            factor[cone.rows] = [1 / cone.alpha, 1 / (1 - cone.alpha), 1]
-    inverse = np.divide(1, factor, out=np.zeros(size), where=factor != 0)
-    target = np.arange(size)
-    return sp.csr_array((factor, (target, source))), sp.csr_array((inverse, (source, target)))

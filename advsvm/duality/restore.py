@@ -40,27 +40,15 @@ def restore(
         error = b - A @ y
         if not np.isfinite(error).all():
             return None
-        if (np.abs(error) <= CANCELS * (abs(A) @ np.abs(y) + np.abs(b) + other_terms)).all():
+        rounding = CANCELS * (abs(A) @ np.abs(y) + np.abs(b) + other_terms)
+        if (np.abs(error) <= rounding).all():
             return y
         moves = sp.hstack([_moves(cone, y, units) for cone in cones], format="csr")
-        moved = y + moves @ _shortest_solution(A @ moves, error)
+        # Equations that repeat one another differ by their rounding, which no step should chase.
+        effects = sp.hstack([A @ moves, sp.diags_array(rounding)], format="csr")
+        moved = y + moves @ _shortest_solution(effects, error)[: moves.shape[1]]
         y = np.where(np.abs(moved) < VANISHED * np.abs(y), 0.0, moved)
     return None
-
-
-def interior(cones: tuple[Cone, ...], size: int) -> np.ndarray:
-    """A point of about unit size inside the dual cones, whose free entries are zero."""
-    point = np.zeros(size)
-    for cone in cones:
-        if cone.kind in ("nonneg", "soc"):
-            point[cone.rows[:, 0]] = 1
-        elif cone.kind == "psd":
-            point[cone.rows] = np.eye(cone.order).ravel() @ unpack(cone.order)
-        elif cone.kind == "exp":
-            point[cone.rows] = [-1, 1, 1]
-        elif cone.kind == "pow":
-            point[cone.rows] = [1, 1, 0]
-    return point
 
 
 def _moves(cone: Cone, y: np.ndarray, units: np.ndarray) -> sp.csr_array:
