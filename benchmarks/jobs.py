@@ -38,19 +38,20 @@ class Data(NamedTuple):
 
 
 def robust_svc(data, kind, sigma, tol, box=False):
-    """``RobustSVC.fit``, from the arrays to the certificate."""
+    """``RobustSVC.fit``, from the arrays to the certificate. In a ``box``, as a conic program."""
     X, X_test, y, y_test = data.make()
     adversary = getattr(adv, kind)(sigma)
     adversary = adversary & adv.Box(0, 1) if box else adversary
     warnings.simplefilter("ignore")  # the table reports the certificate itself
     few = np.concatenate([np.flatnonzero(y == k)[: 1 if box else 5] for k in np.unique(y)])
-    adv.RobustSVC(adversary, tol=0.1, max_iter=2).fit(X[few], y[few])  # loads the compiled code
+    form = "cone" if box else "auto"
+    adv.RobustSVC(adversary, tol=0.1, max_iter=2, form=form).fit(X[few], y[few])  # loads the code
 
     def describe(model):
         figures = {**_bounds(model.certificate_), "data_mb": _megabytes(X)}
         return figures if X_test is None else {**figures, "accuracy": model.score(X_test, y_test)}
 
-    return lambda: adv.RobustSVC(adversary, tol=tol).fit(X, y), describe
+    return lambda: adv.RobustSVC(adversary, tol=tol, form=form).fit(X, y), describe
 
 
 def linear_svc(data, multi_class):

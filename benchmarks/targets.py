@@ -156,7 +156,7 @@ def worst_case(run, directory):
 
 
 def general(run, directory):
-    """A spec with no dedicated solver; gap 1e-6: within 1.2 times tuned CVXPY"""
+    """The conic program, form="cone"; gap 1e-6: within 1.2 times tuned CVXPY"""
     data = Data("digits", rows=60)
     ours = run(jobs.robust_svc, data, "MeanSquare", 0.5, 1e-6, True)
     peer = run(jobs.program, data, "tuned_box", 0.5)
