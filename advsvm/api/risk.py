@@ -142,13 +142,15 @@ def as_expression(dual: DualProgram, origin: Origin) -> cp.Expression:
     markers = [_MARKERS[kind](cp.Variable()) for kind in sorted(dual.cones & _MARKERS.keys())]
 
     parameters = parameters_of(problem)
+    # For a matrix inequality CVXPY picks SCS, whose value is too rough to pass on.
+    trusts_solver = bool(parameters) and "psd" not in dual.cones
 
     @lru_cache(maxsize=1)
     def at(*_: bytes) -> WorstCase:
         return evaluate(problem.with_loss(problem.loss.numeric()), _OPTIONS)
 
     def value() -> float | None:
-        if parameters and solution_is_being_stored():
+        if trusts_solver and solution_is_being_stored():
             return dual.objective.value
         if (bounds := fingerprint(parameters)) is None:
             return None

@@ -10,6 +10,7 @@ from advsvm.decisions.model import Model, restored_on_failure
 from advsvm.decisions.upper import Decision
 from advsvm.duality.program import check_problem, sign
 from advsvm.solvers.options import checked
+from advsvm.spec.trees import approximated
 
 
 def solve(problem: cp.Problem, *, tol: float = 1e-6, solver: str | None = None) -> Certificate:
@@ -62,26 +63,29 @@ def solve(problem: cp.Problem, *, tol: float = 1e-6, solver: str | None = None) 
         bracket = Bracket(model, options)
         bracket.narrow()
         decision = decision_or_error(bracket)
-        certificate = _certificate(bracket, decision, sign(problem))
+        certificate = _certificate(bracket, decision, problem)
         warn_unless_ok(certificate)
         status = cp.OPTIMAL if certificate.ok else cp.OPTIMAL_INACCURATE
         model.publish(problem, decision.z, decision.y, sign(problem) * decision.value, status)
     return certificate
 
 
-def _certificate(bracket: Bracket, decision: Decision, sense: int) -> Certificate:
+def _certificate(bracket: Bracket, decision: Decision, problem: cp.Problem) -> Certificate:
     """A bound that passes the decision's value by more than ``tol`` owes that to its residual."""
     tol, reached = bracket.options.tol, decision.value
     scale = bracket.joint.scale(reached)
     least = min(bracket.lower, reached) if bracket.lower - reached <= tol * scale else -np.inf
-    lower, upper = (least, reached) if sense > 0 else (-reached, -least)
+    lower, upper = (least, reached) if sign(problem) > 0 else (-reached, -least)
     residual = max(bracket.residual, decision.excess)
-    hint, covers = _why_apart(bracket.joint.model, least), _covers(bracket.joint.model, decision)
+    hint = _why_apart(bracket.joint.model, least)
+    covers = _covers(problem, bracket.joint.model, decision)
     return judge(lower, upper, residual, tol=tol, scale=scale, hint=hint, covers=covers)
 
 
-def _covers(model: Model, decision: Decision) -> str | None:
+def _covers(problem: cp.Problem, model: Model, decision: Decision) -> str | None:
     changes = []
+    if atoms := approximated([problem.objective, *problem.constraints]):
+        changes.append(f"CVXPY's approximation in place of {atoms[0]}")
     if model.conservative:
         changes.append("a bound on the worst-case CVaR in place of each chance constraint")
     if decision.excess:

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from advsvm.errors import SpecError
 from advsvm.spec import slack_cones
 from advsvm.spec.conic import ConicSet, conic_form
-from advsvm.spec.trees import quote
+from advsvm.spec.trees import quote, with_whole_squares
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def program(
         constraints.append(slack_cones.with_slacks(constraint, [a + b for a, b in moves]))
         shifts += [shift for _, shift in moves]
     constraints.append(level >= sign(problem) * problem.objective.expr)
-    form = conic_form(constraints, [level, *shifts, *columns])
+    form = conic_form(list(map(with_whole_squares, constraints)), [level, *shifts, *columns])
     if sum(cone.rows.size for cone in form.cones) != len(form.h):
         raise SpecError(
             "CVXPY cannot compile this problem, because a cone constraint is hidden inside an "

@@ -30,6 +30,7 @@ _DEGREE_ONE = {
     "sigma_max", "normNuc", "sum_largest", "MatrixFrac",
 }  # fmt: skip
 _EXACT_FRACTION = 1e-15  # an exponent that CVXPY's fraction matches this well is that fraction
+_LARGEST_ROOT = 5000  # the order of a matrix whose dense factor takes seconds, and 200 MB
 _CLEAR_PIVOT = 1e-3  # of a correlation matrix, whose smaller pivots may be rounding alone
 _BALANCED = r"((?:[^()]|\((?:[^()]|\([^()]*\))*\))*?)"
 _SPELLINGS = (
@@ -413,6 +414,33 @@ def substituted(
         return done[id(old)]
 
     return rebuilt(part)
+
+
+def with_whole_squares(constraint: cp.Constraint) -> cp.Constraint:
+    """With each ``quad_form`` as a sum of squares.
+
+    CVXPY's own factor drops every pivot below 2e-10 of the largest, as columns in mixed units have.
+    """
+    squares = {}
+    for form in subexpressions([constraint]):
+        if _kind(form) == "QuadForm" and form.args[1].shape[0] <= _LARGEST_ROOT:
+            matrix = cvxpy_value(form.args[1], {})
+            sign = 1 if np.trace(matrix) >= 0 else -1
+            if (root := square_root(sign * matrix)) is not None:
+                total = cp.sum_squares(sp.csr_array(root.T) @ cp.vec(form.args[0], order="C"))
+                squares[id(form)] = sign * cp.reshape(total, form.shape, order="C")
+    return substituted(constraint, squares) if squares else constraint
+
+
+def approximated(parts: Iterable[cp.Expression | cp.Constraint]) -> list[str]:
+    """The atoms whose conic form in CVXPY is not exact, or is too large for us to make so."""
+    return [
+        quote(part)
+        for part in subexpressions(parts)
+        if getattr(part, "approx_error", 0) > _EXACT_FRACTION
+        or getattr(part, "quad_approx", ())
+        or (_kind(part) == "QuadForm" and part.args[1].shape[0] > _LARGEST_ROOT)
+    ]
 
 
 def implied_constraints(problem: cp.Problem) -> list[cp.Constraint]:

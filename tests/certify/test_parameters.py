@@ -136,6 +136,7 @@ def test_a_sweep_meets_the_closed_form_from_any_first_value(name, first):
         assert solved(problem) == close(truth(r.value))
 
 
+@pytest.mark.filterwarnings("ignore:Not certified. Rounding")  # the checked value, with no noise
 @pytest.mark.parametrize("form, first", [("cone", 0.01), ("lmi", 100.0)])
 def test_the_general_forms_follow_too(form, first):
     r, q = cp.Parameter(nonneg=True, value=first), cp.Variable()
@@ -371,3 +372,11 @@ def test_a_fitted_model_keeps_its_sigma():
     assert model.sigma_ == model.adversary_.sigma == 0.1
     assert model.certificate_.upper == close(0.05)
     assert adv.audit(model, model.adversary, rows, y).value == close(0.25)
+
+
+def test_a_sweep_does_not_pass_on_the_value_of_a_rough_solver():
+    q, variance = cp.Variable(), cp.Parameter(nonneg=True)
+    risk = adv.sup_expectation(lambda z: cp.square(z - q), adv.MeanSquare(variance), 100)
+    problem = cp.Problem(cp.Minimize(risk))
+    for variance.value in (1, 0.01):
+        assert problem.solve() == pytest.approx(variance.value + (q.value - 100) ** 2, rel=1e-5)

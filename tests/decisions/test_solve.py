@@ -6,6 +6,7 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from duality.problem_zoo import ZOO, snapshot
 from random_decisions import verdict
 
@@ -275,3 +276,18 @@ def test_a_coefficient_that_nearly_cancels_is_not_taken_for_a_misreading():
     slope = cp.Variable(value=1 - 1e-10)
     found = adv.worst_case(lambda z: z - slope * z, adv.Box(0, 10), 2)
     assert found.value == pytest.approx(1e-9, rel=1e-5)
+
+
+@pytest.mark.parametrize("matrix", [np.diag([1e6, 1e-6]), sp.diags_array([1e6, 1e-6, 0.0])])
+def test_a_quadratic_form_in_mixed_units_keeps_its_small_terms(matrix):
+    w = cp.Variable(matrix.shape[0])
+    certifies(cp.Problem(cp.Minimize(cp.quad_form(w, matrix)), [w[0] >= 1e-3, w[1] >= 1e3]), 2)
+    certifies(cp.Problem(cp.Maximize(w[1]), [cp.quad_form(w, -matrix) >= -1, w[1] <= 1e4]), 1000)
+
+
+def test_an_exponent_that_cvxpy_rounds_is_named():
+    q = cp.Variable()
+    rounded = adv.solve(cp.Problem(cp.Minimize(cp.power(q, 1.2345)), [q >= 1000]))
+    assert "approximation in place of power" in rounded.covers
+    exact = cp.Problem(cp.Minimize(cp.power(q, 1.2345, approx=False)), [q >= 1000])
+    certifies(exact, 1000**1.2345)

@@ -258,7 +258,9 @@ class Intervals(Objective[Detail]):
         if self.ridge.alpha or not self.may_tilt(point, tight):
             tight = tight[:0]
         moved = point.gradient - point.sums["gradient"]
-        return repairs.tilted(self.rows, point.query, repair, tight, moved, self.tol)
+        # Without such columns, the tiny masses that are dropped must fit into the reserve.
+        spare = self.tol if len(tight) else self.rule.reserve * point.sums["flows"].sum()
+        return repairs.tilted(self.rows, point.query, repair, tight, moved, spare)
 
 
 def _cancelling(capacities: np.ndarray, shares: np.ndarray, error: np.ndarray) -> np.ndarray:
