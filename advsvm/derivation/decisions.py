@@ -47,6 +47,22 @@ class Dependence:
         lower, upper = np.hstack([_limits(variable) for variable in variables])
         return cls(variables, offset, sp.csr_array(sp.vstack(columns).T), lower, upper)
 
+    def is_zero(self, positions: Array) -> bool:
+        """Whether these coefficients vanish for every ``θ``."""
+        return not (self.offset[positions].any() or self.matrix[positions].count_nonzero())
+
+    def variable_at(self, positions: Array) -> cp.Variable | None:
+        """The variable, if any, whose entries are just these coefficients."""
+        if self.offset[positions].any():
+            return None
+        rows, first = self.matrix[positions], 0
+        for variable in self.variables:
+            picks = sp.eye_array(variable.size, self.lower.size, k=first)
+            if rows.shape == picks.shape and not (rows - picks).count_nonzero():
+                return variable
+            first += variable.size
+        return None
+
     def vector(self) -> cp.Expression:
         return cp.hstack([cp.vec(variable, order="C") for variable in self.variables])
 

@@ -4,7 +4,7 @@ Sentences hold only this package's own words. Whatever a user named is inside a 
 """
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -68,6 +68,14 @@ class Line(NamedTuple):
 
 
 Block: TypeAlias = Sentence | list[Line]
+
+
+def formulas(block: Block) -> Iterator[Expr]:
+    if not isinstance(block, Sentence):
+        yield from (line.formula for line in block)
+        return
+    for part in block.parts:
+        yield from formulas(part) if isinstance(part, Sentence) else [part]
 
 
 @dataclass(frozen=True)

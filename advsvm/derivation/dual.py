@@ -75,6 +75,8 @@ def dual_of(plan: Plan) -> Dual:
         own_constraints, own_steps = _finite(block, al.minus(above, piece), level, notation)
         constraints += own_constraints
         steps += own_steps
+    if statement.loss.decisions:
+        constraints += statement.loss.decisions.constraints
     program = Program(False, objective, tuple(dict.fromkeys([*constraints, *limits])))
     return Dual(program, multipliers, level, limits, outer_steps, majorants, steps)
 

@@ -9,7 +9,9 @@ import numpy as np
 from advsvm.derivation import algebra as al
 from advsvm.derivation.document import formula, joined
 from advsvm.derivation.expression import Expr, Operation
+from advsvm.derivation.programs import Model
 from advsvm.derivation.relations import relate
+from advsvm.derivation.writing import write
 from advsvm.spec.interval import Array
 from advsvm.spec.nodes import Node
 
@@ -50,7 +52,12 @@ def is_finite_set(node: Node) -> bool:
 
 
 def member(u: Expr, values: Expr) -> Expr:
-    return _MEMBER(u, values)
+    """Values that have no name are written as a set, and not as the vector that they may form."""
+    if values.symbols:
+        return _MEMBER(u, values)
+    numbers = joined([al.number(value) for value in np.unique(Model().value(values, {}))])
+    text, latex = write(numbers, latex=False), write(numbers, latex=True)
+    return replace(_MEMBER, text=f"#0 ∈ {{{text}}}", latex=rf"#0 \in \{{{latex}\}}")(u, values)
 
 
 def conditions_of(node: Node, sides: list[tuple[Expr, Expr]]) -> list[list[Expr]]:

@@ -10,11 +10,12 @@ from advsvm.derivation import algebra as al
 from advsvm.derivation.decisions import Dependence
 from advsvm.derivation.document import Sentence, formula, listed
 from advsvm.derivation.events import condition, indicator
-from advsvm.derivation.expression import At, Expr, Index, Name, Symbol, Value, named, squeezed
+from advsvm.derivation.expression import At, Expr, Index, Symbol, Value, named, squeezed
+from advsvm.derivation.functions import maximum
 from advsvm.derivation.names import name_of
 from advsvm.derivation.notation import Notation, data
+from advsvm.derivation.relations import relate
 from advsvm.derivation.translation import Translator
-from advsvm.derivation.writing import write_name
 from advsvm.spec.interval import Array
 from advsvm.spec.nodes import Node, argument_matrices
 from advsvm.spec.pieces import Hinge
@@ -37,11 +38,26 @@ class Term:
 
 @dataclass(frozen=True)
 class Decisions:
-    """The vector ``θ``, whose ``limits`` are the matrix and the vector of ``R θ >= r``, if any."""
+    """The vector ``θ``, whose ``limits`` are the matrix and the vector of ``Rᵀθ >= r``, if any."""
 
     vector: Expr
     variables: list[Expr]
     limits: tuple[Expr, Expr] | None
+
+    @property
+    def constraints(self) -> list[Expr]:
+        if not self.limits:
+            return []
+        matrix, least = self.limits
+        return [relate(self.image(matrix), ">=", least)]
+
+    def image(self, matrix: Expr) -> Expr:
+        """``matrixᵀ θ``, where the matrix may have one row or one column."""
+        if not self.vector.shape:
+            return al.times(self.vector, matrix)
+        if len(matrix.shape) == 2:
+            return al.matmul(al.transpose(matrix), self.vector)
+        return al.dot(matrix, self.vector)
 
 
 @dataclass(frozen=True)
@@ -183,29 +199,64 @@ class _Coefficients:
         return None if idle or len(tree.walk()) > _READABLE else self._translate(tree)
 
     def _hinge(self, terms: list[Term]) -> Sentence:
-        notation, rows = self._notation, self._notation.rows
-        label = named(Symbol(notation.names.of("label", "y t"), indices=rows))
+        """The coefficients of a hinge are the weights of all classes, and then their intercepts."""
+        count, d = self._loss.count, self._problem.d
+        weights, intercepts = np.arange(count * d).reshape(count, d), count * d + np.arange(count)
+        label = named(Symbol(self._notation.names.of("label", "y t"), indices=self._notation.rows))
+        slope, offset = (term.coefficient for term in terms[:2])
+        # `hinge` is that of two classes, of which the first scores zero.
+        if count == 2 and self._dependence.is_zero(np.r_[weights[0], intercepts[0]]):
+            return self._binary_hinge(label, slope, offset, weights[1], intercepts[1:])
+        return self._multiclass_hinge(label, slope, offset, weights, intercepts)
+
+    def _binary_hinge(
+        self, label: Expr, slope: Expr, offset: Expr, weights: Array, intercept: Array
+    ) -> Sentence:
+        w, c = self._given(weights, "weights", "w v u"), al.zeros()
+        parts = [Sentence("the label {}", formula("#0 = ±1", r"#0 = \pm 1", label))]
+        parts.append(Sentence("the weights {}", w))
+        if not self._dependence.is_zero(intercept):
+            c = self._given(intercept, "bias", "c d")
+            parts.append(Sentence("the intercept {}", c))
+        score = al.add(al.dot(w, self._notation.xbar), c)
+        return Sentence(
+            "It is the hinge {} for {}. One piece is zero, and the other has {} and {}.",
+            maximum(al.zeros(), al.minus(al.ONE, al.times(label, score))),
+            listed(parts),
+            relate(slope, "==", al.scaled(-1, al.times(label, w))),
+            relate(offset, "==", al.minus(al.ONE, al.times(label, c))),
+        )
+
+    def _multiclass_hinge(
+        self, label: Expr, slope: Expr, offset: Expr, weights: Array, intercepts: Array
+    ) -> Sentence:
         piece = named(Symbol(self._pieces[0].name)) if self._pieces else label
 
-        def of_class(name: Name, index: Expr) -> Expr:
-            text, latex = write_name(name, latex=False), write_name(name, latex=True)
-            return formula(f"{text}[#0]", f"{{{latex}}}_{{#0}}", index)
+        def of_class(array: Expr, index: Expr) -> Expr:
+            return formula("#0[#1]", "{#0}_{#1}", array, index)
 
-        def lead(name: Name) -> Expr:
-            return al.minus(of_class(name, piece), of_class(name, label))
+        def lead(array: Expr) -> Expr:
+            return al.minus(of_class(array, piece), of_class(array, label))
 
-        weights, intercepts = notation.names.of("weights", "w W"), notation.names.of("bias", "c d")
-        margin = formula("1[#0 ≠ #1]", r"\mathbb{I}[#0 \ne #1]", piece, label)
-        equations = [
-            formula("#0 = #1", "#0 = #1", term.coefficient, right)
-            for term, right in zip(terms, (lead(weights), al.add(margin, lead(intercepts))))
-        ]
+        W = self._given(weights, "weights", "W V U")
+        height = formula("1[#0 ≠ #1]", r"\mathbb{I}[#0 \ne #1]", piece, label)
+        parts = [Sentence("the weights {}", of_class(W, piece))]
+        if not self._dependence.is_zero(intercepts):
+            c = self._given(intercepts, "bias", "c d")
+            height = al.add(height, lead(c))
+            parts.append(Sentence("the intercept {}", of_class(c, piece)))
         return Sentence(
-            "It is the hinge for the label {}: {}, where class {} has the weights {} and the "
-            "intercept {}.",
+            "It is the hinge for the label {}: {} and {}, where class {} has {}.",
             label,
-            listed(equations),
+            formula("#0 = #1", "#0 = #1", slope, lead(W)),
+            formula("#0 = #1", "#0 = #1", offset, height),
             piece,
-            of_class(weights, piece),
-            of_class(intercepts, piece),
+            listed(parts),
         )
+
+    def _given(self, positions: Array, role: str, letters: str) -> Expr:
+        """The user's variable if these coefficients are its entries, and else a new letter."""
+        variable = self._dependence.variable_at(positions.ravel())
+        if variable is not None and squeezed(variable.shape) == squeezed(positions.shape):
+            return self._translate.decisions[id(variable)]
+        return self._notation.letter(role, letters, positions.shape)

@@ -9,6 +9,7 @@ from advsvm.derivation.document import (
     Section,
     Sentence,
     formula,
+    formulas,
     joined,
     listed,
     paragraph,
@@ -24,10 +25,11 @@ from advsvm.derivation.programs import Program
 from advsvm.derivation.relations import relate
 from advsvm.derivation.statement import Statement, mean_over_rows
 from advsvm.derivation.verdict import Reason
+from advsvm.derivation.writing import visible
 
 
 def sections(plan: Plan, dual: Dual, primal: Program, reasons: list[Reason]) -> list[Section]:
-    return [
+    parts = [
         Section("The adversary's problem", _problem(plan.statement)),
         Section("The semi-infinite dual", _semi_infinite(plan, dual)),
         Section("Making it finite", _steps(plan, dual)),
@@ -35,6 +37,20 @@ def sections(plan: Plan, dual: Dual, primal: Program, reasons: list[Reason]) -> 
         Section("The primal", _primal(plan, primal)),
         Section("Exactness", [_exactness(plan, reasons)]),
     ]
+    _define_unit_vectors(parts)
+    return parts
+
+
+def _define_unit_vectors(parts: list[Section]) -> None:
+    """Add a sentence after the first paragraph or display that shows one."""
+    for section in parts:
+        for position, block in enumerate(section.blocks):
+            shown = (expr for whole in formulas(block) for expr in visible(whole))
+            if unit := next((expr for expr in shown if expr.kind == "unit"), None):
+                words = "Here {} is the unit vector with a 1 in entry {}, counting from 0."
+                definition = Sentence(words, unit, al.number(unit.op.setting))
+                section.blocks.insert(position + 1, definition)
+                return
 
 
 def _letter(index: Index) -> Expr:
@@ -102,7 +118,7 @@ def _training(statement: Statement) -> list[Sentence]:
     theta, equations = decisions.vector, []
     for term in statement.loss.terms:
         if term.gradient:
-            change = _transposed_times(term.gradient, theta)
+            change = decisions.image(term.gradient)
             equations.append(
                 formula("#0 = #1", "#0 = #1", term.coefficient, al.add(term.fixed, change))
             )
@@ -111,19 +127,9 @@ def _training(statement: Statement) -> list[Sentence]:
         "it: {}."
     )
     sentences = [Sentence(words, theta, listed(decisions.variables), listed(equations))]
-    if decisions.limits:
-        matrix, least = decisions.limits
-        limit = formula("#0 ≥ #1", r"#0 \ge #1", _transposed_times(matrix, theta), least)
-        sentences.append(Sentence("Its signs and bounds say that {}.", limit))
-    return sentences
-
-
-def _transposed_times(matrix: Expr, theta: Expr) -> Expr:
-    if not theta.shape:
-        return al.times(theta, matrix)
-    return (
-        al.matmul(al.transpose(matrix), theta) if len(matrix.shape) == 2 else al.dot(matrix, theta)
-    )
+    return sentences + [
+        Sentence("Its signs and bounds say that {}.", limit) for limit in decisions.constraints
+    ]
 
 
 # ---- 2. The semi-infinite dual ----

@@ -12,6 +12,7 @@ from advsvm.derivation.expression import Expr, Index, Name, Shape, Symbol, named
 from advsvm.derivation.functions import power
 from advsvm.derivation.keywords import Influence, Keyword
 from advsvm.derivation.names import Names, name_of
+from advsvm.derivation.programs import Model
 from advsvm.derivation.writing import SHORT, is_short, write_name
 from advsvm.spec.interval import Array
 from advsvm.spec.nodes import Node
@@ -31,6 +32,7 @@ class Notation:
         self.jacobians: dict[Expr, Expr] = {}
         self._influences = influences
         self._constants: list[tuple[Array, Expr]] = []
+        self._abbreviations: list[tuple[Array, Expr]] = []
         keywords = dict.fromkeys(one.keyword for some in influences.values() for one in some)
         self._keywords = {k: data(self.names.claim(name_of(k.word)), k.value) for k in keywords}
 
@@ -93,6 +95,18 @@ class Notation:
         expr = data(self.names.of(("constant", len(self._constants)), letters), values)
         self._constants.append((values, expr))
         self.legend.append(self._description(expr, first, influences))
+        return expr
+
+    def abbreviation(self, vector: Expr) -> Expr:
+        """A letter for a constant vector that is a long sum. Its negative shares the letter."""
+        values = Model().value(vector, {})
+        for known, expr in self._abbreviations:
+            for factor in (1, -1):
+                if np.array_equal(factor * known, values):
+                    return al.scaled(factor, expr)
+        expr = data(self.names.of(("abbreviation", vector), _LETTERS[1]), values)
+        self._abbreviations.append((values, expr))
+        self.legend.append(Sentence("Below, {} stands for {}.", expr, vector))
         return expr
 
     def _plain(self, values: Array) -> Expr | None:

@@ -9,8 +9,15 @@ from advsvm.derivation.document import Sentence
 from advsvm.derivation.events import condition
 from advsvm.derivation.expression import Expr, Operation, Symbol, named
 from advsvm.derivation.functions import expectation, fraction, is_even
-from advsvm.derivation.keywords import influences
-from advsvm.derivation.linearity import EITHER, Direction, fixed_part, is_affine, moving_part
+from advsvm.derivation.keywords import influences, with_zero_keywords
+from advsvm.derivation.linearity import (
+    EITHER,
+    Direction,
+    fixed_part,
+    is_affine,
+    moving_part,
+    weights,
+)
 from advsvm.derivation.losses import Pieces, pieces_of
 from advsvm.derivation.notation import Notation, data
 from advsvm.derivation.relations import slack
@@ -67,6 +74,7 @@ class Statement:
 
 
 def state(problem: Problem, adversary: Adversary) -> Statement:
+    adversary, problem = with_zero_keywords(adversary, problem)
     notation = Notation(problem, influences(adversary, problem))
     translate = Translator(problem, notation)
     loss = pieces_of(problem, notation, translate)
@@ -175,9 +183,20 @@ class _Shift:
             fixed = mean_over_rows(fixed, self.notation) if pooled else fixed
             return al.add(expectation(moving, pooled), fixed) if moving.random else fixed
         if expr.random and is_affine(expr) and not any(e.kind == "E" for e in expr.walk()):
+            expr = self._collected(expr)
             moved = al.substituted(moving_part(expr), {xbar: self.point})
             return al.add(moved, al.substituted(expr, {xbar: self.centre}))
         return al.with_arguments(expr, [self(arg) for arg in expr.args])
+
+    def _collected(self, affine: Expr) -> Expr:
+        """A combination of several coordinates as one inner product, which stays one term."""
+        if affine.shape:
+            return affine
+        xbar = self.notation.xbar
+        slope = weights(affine).get(xbar, al.zeros())
+        if slope.kind != "sum" or len(slope.args) < 2 or any(e.kind != "unit" for e in slope.args):
+            return affine
+        return al.add(al.dot(self.notation.abbreviation(slope), xbar), fixed_part(affine))
 
 
 def mean_over_rows(expr: Expr, notation: Notation) -> Expr:

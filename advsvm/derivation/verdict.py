@@ -3,14 +3,20 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from advsvm.derivation import algebra as al
 from advsvm.derivation.cells import Cell
 from advsvm.derivation.document import Sentence
+from advsvm.derivation.expression import Expr
 from advsvm.derivation.functions import is_even
 from advsvm.derivation.lift import Lift
-from advsvm.derivation.linearity import is_affine, moving_part
+from advsvm.derivation.linearity import bases, is_affine, moving_part
 from advsvm.derivation.products import degree, is_quadratic
+from advsvm.derivation.programs import Model, assignments
 from advsvm.derivation.relations import slack
 from advsvm.derivation.statement import Moment, Statement
+from advsvm.spec.interval import Array
 
 
 class Reason(NamedTuple):
@@ -49,6 +55,8 @@ def reasons(
     if any(cell.on_edge for cell, _ in cells):
         words = "On some row, the edge of an event is all that is left of a cell outside it."
         found.append(Reason(False, Sentence(words)))
+    if not any(cell.point for cell, _ in cells):  # a linear program needs no strict feasibility
+        found += [_of_certainty(m) for m in statement.moments if _forces_certainty(m)]
     if decisions := statement.loss.decisions:
         words = "The pieces are affine in {}, so that it does not matter who plays first."
         found.append(Reason(True, Sentence(words, decisions.vector)))
@@ -61,6 +69,36 @@ def _of_equation(moment: Moment, statement: Statement) -> Reason:
         why = ", at no loss: a small mass, spread far about its mean, makes up any shortfall."
         return Reason(True, Sentence(words + why))
     return Reason(False, Sentence(words + ", which admits more distributions."))
+
+
+def _forces_certainty(moment: Moment) -> bool:
+    """Whether a bound on a combination of probabilities leaves no room between 0 and 1."""
+    means = [mean for mean, _ in bases(moment.excess)]
+    if moment.relation in ("<<", ">>") or any(mean.kind != "E" for mean in means):
+        return False
+    events = dict.fromkeys(base for mean in means for base, _ in bases(mean.args[0]))
+    if not events or any(event.kind != "indicator" for event in events):
+        return False
+    excess = al.substituted(moment.excess, {mean: mean.args[0] for mean in means})
+
+    def values(sure: Expr | None) -> Array:
+        """The excess on each row, if this event is sure and the others are impossible."""
+        fixed = al.substituted(excess, {event: al.number(event == sure) for event in events})
+        return np.array([Model().value(fixed, at) for at in assignments(excess.indices)])
+
+    start = values(None)
+    changes = np.array([values(event) - start for event in events])
+    least, most = (start + clip(changes, 0).sum(axis=0) for clip in (np.minimum, np.maximum))
+    no_room = {"<=": least >= 0, ">=": most <= 0, "==": (least >= 0) | (most <= 0)}
+    return bool((no_room[moment.relation] & changes.any(axis=0)).any())
+
+
+def _of_certainty(moment: Moment) -> Reason:
+    words = (
+        f"Constraint ({moment.number}) holds a probability at 0 or 1, so it cannot be met "
+        "strictly, and the programs let a vanishing mass break it. State it as a support instead."
+    )
+    return Reason(False, Sentence(words))
 
 
 def _of_cell(cell: Cell, lift: Lift) -> Reason:

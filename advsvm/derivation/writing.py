@@ -1,7 +1,7 @@
 """An expression as plain text or as LaTeX."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 from advsvm.derivation.expression import SHOWN, SUM, Expr, Index, Name, Rank
@@ -26,6 +26,16 @@ def write(expr: Expr, latex: bool, needs: Rank = Rank.SUM) -> str:
         return written
     tall = latex and any(command in written for command in _TALL)
     return rf"\Bigl({written}\Bigr)" if tall else f"({written})"
+
+
+def visible(expr: Expr) -> Iterator[Expr]:
+    """The expression and all that is written inside it. A template may leave an argument out."""
+    yield expr
+    template = "#0" if expr.op is SHOWN else expr.op.text
+    shown = {int(position) for position in re.findall(r"#(\d+)", template)}
+    for position, arg in enumerate(expr.args):
+        if expr.op is SUM or position in shown:
+            yield from visible(arg)
 
 
 def write_name(name: Name, latex: bool, indices: Sequence[Index] = ()) -> str:

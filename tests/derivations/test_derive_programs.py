@@ -165,6 +165,31 @@ def test_scarfs_order_within_the_limits_of_its_variable(attributes, value):
     assert optima(derivation) == pytest.approx([value, value], abs=1e-5)
 
 
+@pytest.mark.parametrize(
+    "bound, exact",
+    [
+        (lambda z, x: [P(z >= 2) <= 0], False),
+        (lambda z, x: [P(z >= 2) == 0], False),
+        (lambda z, x: [P(z <= 1) + P(z >= 3) >= 2], False),
+        (lambda z, x: [100 * P(z <= 2) == 100], False),
+        (lambda z, x: [P(z <= 2) >= 1], True),  # which is read as a support
+        (lambda z, x: [1 - P(z <= 2) <= 0], False),
+        (lambda z, x: [P(z >= 2) + 2 * P(z >= 3) <= 0], False),
+        (lambda z, x: [P(z >= 2) <= x], False),  # on the second row
+        (lambda z, x: [P(z >= 2) <= 0.01], True),
+        (lambda z, x: [P(z >= 2) <= 1], True),
+        (lambda z, x: [P(z >= 2) - P(z <= 1) <= 0], True),
+        (lambda z, x: [cp.abs(P(z >= 2) - 0.5) <= 0.1], True),
+        (lambda z, x: [P(z >= 2) <= 0, cp.FiniteSet(z, [0, 1, 5])], True),
+    ],
+)
+def test_a_probability_held_at_0_or_1_makes_a_relaxation(bound, exact):
+    adversary = adv.Adversary(lambda z, x: [*bound(z, x), E(z) <= 10, z >= 0])
+    derivation = adv.derive(cp.sum, adversary, [[0.5], [0.0]])
+    assert derivation.exact == exact
+    assert ("(1) holds a probability at 0 or 1" in " ".join(str(derivation).split())) != exact
+
+
 def test_the_programs_keep_the_values_that_they_were_derived_at():
     x, weights, level = np.array(ROWS), cp.Parameter(2, value=[2, 1]), cp.Parameter(value=2)
     hinge = adv.derive(adv.hinge(weights, LABELS), adv.Wasserstein(0.3), x)

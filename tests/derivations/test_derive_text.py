@@ -8,7 +8,7 @@ from functools import cache
 import cvxpy as cp
 import numpy as np
 import pytest
-from derivation_zoo import CASES, HINGE, POINT, unforeseen
+from derivation_zoo import CASES, HINGE, POINT, Case, unforeseen
 
 import advsvm as adv
 from advsvm import E
@@ -31,6 +31,11 @@ AWKWARD = ["max_move", r"\input{x}", "50% & $#", "<script>", "a^b~'`", "größe"
 @cache
 def text(name, form="cone"):
     return " ".join(str(CASES[name].derive(form)).split())
+
+
+def part(derivation, number):
+    """One of the six, on one line."""
+    return " ".join(re.split(r"(?m)^\d\. .*$", str(derivation))[number].split())
 
 
 def with_name(name):
@@ -86,7 +91,7 @@ def test_a_number_is_not_mistaken_for_a_keyword_of_the_same_value():
         return [E(cp.abs(z)) <= 1, E(cp.square(z)) <= rho, z <= sigma]
 
     written = str(adv.derive(cp.pos, adv.Adversary(constraints, sigma=1, rho=1), 0))
-    assert all(part in written for part in ("E[|x̄|] ≤ 1 ", "E[x̄²] ≤ ρ ", "x̄ ≤ σ "))
+    assert all(one in written for one in ("E[|x̄|] ≤ 1 ", "E[x̄²] ≤ ρ ", "x̄ ≤ σ "))
 
 
 def test_a_keyword_keeps_its_letter_and_the_multiplier_takes_another():
@@ -135,6 +140,101 @@ def test_the_latex_compiles_with_amsmath_and_amssymb(tmp_path):
     command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "-draftmode", "page.tex"]
     run = subprocess.run(command, cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True)
     assert run.returncode == 0, run.stdout.decode(errors="replace")[-1000:]
+
+
+@pytest.mark.parametrize(
+    "size, attributes, limit",
+    [
+        (2, {"bounds": [0.2, 0.3]}, "Rᵀ θ ≥ r"),
+        (2, {"nonneg": True}, "R θ ≥ r"),
+        (2, {"bounds": [np.array([0, -np.inf]), np.full(2, np.inf)]}, "Rᵀθ ≥ r"),
+        (1, {"nonpos": True}, "θ R ≥ r"),
+        (2, {}, None),
+    ],
+)
+def test_the_printed_dual_has_the_limits_of_the_decisions(size, attributes, limit):
+    w = cp.Variable(size, **attributes)
+    dual = part(adv.derive(adv.hinge(w, 1), adv.MeanNorm(0.1), np.ones(size)), 4)
+    assert limit in dual if limit else "≥ r" not in dual
+
+
+@pytest.mark.parametrize("values, written", [([0, 1], "{0, 1}"), ([0, -1, 0], "{−1, 0}")])
+@pytest.mark.parametrize("x", [0, np.zeros(2)])
+def test_a_finite_set_is_not_written_as_a_unit_vector(values, written, x):
+    derivation = adv.derive(cp.sum, adv.Adversary(lambda z, x: [cp.FiniteSet(z, values)]), x)
+    assert f"∈ {written}" in part(derivation, 1) and "e[" not in str(derivation)
+    assert derivation.dual.solve(cp.CLARABEL) == pytest.approx(max(values) * np.size(x), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "name, used", [("cross moment", True), ("concave moments", True), ("option quotes", False)]
+)
+def test_unit_vectors_are_defined_once_if_they_are_shown(name, used):
+    assert bool(re.search(r"\be\[\d", text(name))) == used
+    assert text(name).count("is the unit vector with a 1 in entry") == used
+
+
+@pytest.mark.parametrize("x", [0.5, np.ones(2)])
+@pytest.mark.parametrize("zero", [0, 0.0, cp.Parameter(value=0)])
+def test_a_keyword_of_zero_keeps_its_name(zero, x):
+    def constraints(z, x, shift, rho):
+        return [E(z) == x + shift, E(cp.norm1(z - x - 2 * rho)) <= 1]
+
+    def derived(shift, rho):
+        adversary = adv.Adversary(constraints, shift=shift, rho=rho) & adv.Box(0, 9)
+        return adv.derive(cp.sum, adversary, x)
+
+    derivation = derived(zero, zero)
+    assert "E[x̄] = x + shift" in str(derivation) and str(derivation) == str(derived(0.1, 0.2))
+    assert derivation.dual.solve(cp.CLARABEL) == pytest.approx(np.sum(x), abs=1e-6)
+
+
+def test_a_spec_that_branches_on_a_zero_keeps_its_branch():
+    def constraints(z, x, shift):
+        return [E(z) == (x + shift + 1 if shift else x)]
+
+    derivation = adv.derive(cp.sum, adv.Adversary(constraints, shift=0), 3)
+    assert derivation.dual.solve(cp.CLARABEL) == pytest.approx(3, abs=1e-6)
+
+
+def test_a_binary_hinge_has_one_vector_of_weights():
+    def described(w, intercept=0):
+        return part(
+            adv.derive(adv.hinge(w, [1, -1], intercept=intercept), adv.Ball(1), np.eye(2)), 1
+        )
+
+    u, bias = cp.Variable(2, name="u"), cp.Variable(name="bias")
+    assert "hinge max(0, 1 − y_i uᵀx̄_i) for the label y_i = ±1 and the weights u." in described(u)
+    assert "a_ik = −y_i u and b_ik = 1 − y_i bias." in described(u, bias)
+    assert "max(0, 1 − y_i (wᵀx̄_i + c))" in described([1, 2], 3)
+    assert "the weights w." in described(2 * u)
+    assert "class" not in described(u, bias)
+
+
+def test_a_multiclass_hinge_has_the_users_names():
+    def described(W, intercept=0):
+        return part(
+            adv.derive(adv.multiclass_hinge(W, 0, intercept=intercept), adv.Ball(1), POINT), 1
+        )
+
+    W, bias = cp.Variable((3, 2), name="W"), cp.Variable(3, name="bias")
+    assert "a_k = W[k] − W[y] and b_k = 1[k ≠ y], where" in described(W)
+    assert "the weights W[k] and the intercept bias[k]." in described(W, bias)
+    assert "the weights V[k]." in described(-W)
+    assert "the weights W[k] and the intercept c[k]." in described(np.eye(2), [1, 2])
+
+
+def test_a_combination_of_coordinates_stays_one_term():
+    case = Case(lambda z: cp.huber(z[0] - z[1], 0.5), adv.Wasserstein(0.2, order=2), np.eye(2))
+    derivation = case.derive()
+    assert "c stands for e[0] − e[1]." in part(derivation, 1)
+    assert not re.search(r"\[[01]\]", part(derivation, 4) + part(derivation, 5))
+    values = [program.solve(cp.CLARABEL) for program in (derivation.primal, derivation.dual)]
+    assert values == pytest.approx(2 * [0.75 + 0.2 * np.sqrt(2)], abs=1e-6)  # on its linear tails
+
+
+def test_the_square_of_a_zero_keyword_is_not_taken_for_a_multiple():
+    assert "≤ radius² " in part(adv.derive(HINGE, adv.Wasserstein(0, order=2), POINT), 1)
 
 
 # Each function, with a slope at which its conjugate is finite for the scale 2, and one beyond.
