@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from advsvm.certify.candidate import Candidate
+from advsvm.certify.cells import Cut, cut_into_cells
 from advsvm.errors import TooLarge
 from advsvm.reformulate.relaxation import convex_part, has_high_powers, relax
 from advsvm.reformulate.rules.general import General, GeneralProgram
@@ -79,7 +80,9 @@ def without_idle_moments(job: Job) -> Iterator[Candidate]:
     program = job.program(tight=True)
     if not program.relaxation.localised:
         part = convex_part(job.problem)
-        if len(part.constraints) < len(job.problem.constraints):
+        # An event that is left out takes its cells along, and a dual point is laid out by cell.
+        counts = {cut_into_cells(problem, Cut()).count for problem in (part, job.problem)}
+        if len(part.constraints) < len(job.problem.constraints) and len(counts) == 1:
             yield from careful(Job(job.rule, part, job.options))
     elif idle := idle_moments(ScaledProgram(program), job.options):
         program = job.rule.program(job.problem, program.scaling, tight=True, ignored=idle)

@@ -462,3 +462,10 @@ def test_expect_says_how_to_ask_for_a_probability():
     with pytest.raises(adv.SpecError, match="true on the event"):
         coin.expect(adv.probability(lambda z: [z >= 1]))
     assert coin.expect(lambda z: z[0] >= 1) == 0.75
+
+
+def test_an_impossible_event_beside_a_convex_moment():
+    """The best move, along the slope, stops short of the event."""
+    spec = adv.Adversary(lambda z, x: [E(cp.norm(z - x)) <= 0.3, P(z[0] <= 0) <= 0])
+    r = adv.worst_case(adv.hinge([1, 2], 1), spec, np.array([0.5, 0.2]))
+    assert r.value == pytest.approx(0.1 + 0.3 * 5**0.5, rel=1e-6)
