@@ -39,7 +39,7 @@ MAX_STEPS, MAX_MIXTURES = 40, 16
 LEAST_TEMPERATURE, LEAST_EPS, SHARPENING = 0.03, 3e-4, 0.1
 """The smoothing of the extra stage, and how fast its Hessian loses its blur."""
 
-NOISE = 1e-13
+NOISE = 1e-11
 """The pushes on one weight are dropped if they come to this share of its column's size. They are on
 their way to zero, and nothing else is there to cancel them."""
 
