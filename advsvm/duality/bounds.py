@@ -30,20 +30,18 @@ def lower_bound(search: Search, optimum: Optimum, lenient: bool = False) -> floa
     start = optimum.y + LEAST_ROOM * size * program.feasible.dual_centre()
     other_terms = lenient * optimum.scale / optimum.reach
 
-    def blur(y: np.ndarray) -> np.ndarray:
-        """Terms whose rounding would equal what the matrix's own leaves open in each slope."""
-        if program.rounding is None:
-            return np.zeros(len(z))
-        return np.abs(rows.T @ y) @ program.rounding / CANCELS
-
     A = sp.csr_array((rows @ G).T)
-    y = restore(A, program.cost, cones, start, np.full(len(h), size), other_terms + blur(start))
-    if y is None or _hides_a_slope(search, rows, y, other_terms + blur(y)):
+    terms_at_start = other_terms + _terms_for_rounding(search, rows, start)
+    y = restore(A, program.cost, cones, start, np.full(len(h), size), terms_at_start)
+    if y is None:
+        return -math.inf
+    for_rounding = _terms_for_rounding(search, rows, y)
+    if _hides_a_slope(search, rows, y, other_terms + for_rounding):
         return -math.inf
     # With no slope left, the Lagrangian is the same everywhere. It is least rounded at z.
     lagrangian = program.cost @ z + program.offset - y @ (rows @ (G @ z + h))
     terms = np.abs(y) @ _terms(search, rows, z) + _objective_terms(search, z)
-    terms += blur(y) @ np.abs(z)
+    terms += for_rounding @ np.abs(z)
     return float(lagrangian - 2 * CANCELS * terms)  # for the slope that is left, and for the sum
 
 
@@ -79,6 +77,14 @@ def value_at(search: Search, z: np.ndarray) -> float:
     """The objective at ``z``, rounded up."""
     value = search.program.cost @ z + search.program.offset
     return float(value + CANCELS * _objective_terms(search, z))
+
+
+def _terms_for_rounding(search: Search, rows: sp.csr_array, y: np.ndarray) -> np.ndarray:
+    """Terms whose rounding would equal what that of the matrix leaves open in each slope."""
+    rounding = search.program.rounding
+    if rounding is None:
+        return np.zeros(len(search.program.cost))
+    return np.abs(rows.T @ y) @ rounding / CANCELS
 
 
 def _hides_a_slope(

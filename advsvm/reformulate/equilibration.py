@@ -17,6 +17,21 @@ from advsvm.spec.conic import ConicSet
 CANCELLED = 1e-10
 """A row's value at the centre is only the error of least squares, below this share of its size."""
 
+COST_WEIGHT = 0.01
+"""Of the cost's entries in the fit, so that they only settle what the constraints leave open."""
+
+COLUMN_RIDGE, ROW_RIDGE = 1e-8, 1e-10
+"""They make the fit unique. The first is larger, so that a unit that nothing settles is 1."""
+
+SMALL_ENTRY = 2.0
+"""An entry whose logarithm comes out this far below zero keeps a quarter of its weight."""
+
+CENTRE_RIDGE = 1e-10
+"""Of the normal equations' diagonal, for a centre that the rows do not determine."""
+
+REWEIGHTINGS, REFINEMENTS = 4, 4
+"""Passes for the units, and for the centre. Both need only be roughly right."""
+
 _NONE = np.zeros(0)
 
 
@@ -150,12 +165,13 @@ def _equilibrate(
     by_row = sp.block_diag([ties, [[1.0]]], format="csr")[data.row]
     by_column = sp.eye_array(n + 1, n, format="csr")[data.col]
     design, logs = sp.hstack([-by_column, by_row], format="csr"), np.log(np.abs(data.data))
-    prior = np.where(data.row == m, 0.01, 1.0)
-    ridge = np.r_[np.full(n, 1e-8), np.full(m + 1, 1e-10)]
+    prior = np.where(data.row == m, COST_WEIGHT, 1.0)
+    ridge = np.r_[np.full(n, COLUMN_RIDGE), np.full(m + 1, ROW_RIDGE)]
     excess = _first_impression(data.row, data.col, logs, data.col == n)
-    for _ in range(4):
+    for _ in range(REWEIGHTINGS):
         # An entry that comes out small is harmless, and one that comes out large is not.
-        weighted = sp.diags_array(prior / (1 + np.minimum(excess, 0) ** 2 / 4) ** 2) @ design
+        shortfall = np.minimum(excess, 0) / SMALL_ENTRY
+        weighted = sp.diags_array(prior / (1 + shortfall**2) ** 2) @ design
         fit = _factorise(design.T @ weighted, ridge).solve(weighted.T @ logs)
         excess = logs - design @ fit
     return np.exp(fit[:n]), np.exp(ties @ fit[n:-1])
@@ -181,9 +197,9 @@ def _first_impression(
 
 def _least_squares(matrix: sp.csr_array, target: np.ndarray) -> np.ndarray:
     normal = matrix.T @ matrix
-    factors = _factorise(normal, 1e-10 * np.maximum(normal.diagonal(), 1))
+    factors = _factorise(normal, CENTRE_RIDGE * np.maximum(normal.diagonal(), 1))
     solution = np.zeros(matrix.shape[1])
-    for _ in range(4):  # each pass removes what the ridge and rounding left
+    for _ in range(REFINEMENTS):  # each pass removes what the ridge and rounding left
         solution += factors.solve(matrix.T @ (target - matrix @ solution))
     return solution
 

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 
 from advsvm.errors import SpecError
 from advsvm.spec.atoms import Expectation
-from advsvm.spec.parameters import current_value, is_parametric
+from advsvm.spec.parameters import is_parametric, parameter_value
 from advsvm.spec.trees import quote
 
 
@@ -260,7 +260,7 @@ def with_current_values(adversary: Adversary) -> Adversary:
     changed: dict[str, object] = {}
     for name, value in adversary._params.items():
         if is_parametric(value):
-            changed[name] = current_value(value)
+            changed[name] = parameter_value(value)
         elif (part := with_current_values(value)) is not value:
             changed[name] = part
     return copy.copy(adversary).set_params(**changed) if changed else adversary

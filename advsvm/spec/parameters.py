@@ -52,7 +52,7 @@ def current_values(parameters: Iterable[cp.Parameter]) -> Values:
     return values
 
 
-def current_value(expr: cp.Expression) -> Array | float:
+def parameter_value(expr: cp.Expression) -> Array | float:
     """The value of an expression of parameters, as a copy."""
     with np.errstate(all="ignore"):
         value = np.array(cvxpy_value(expr, current_values(expr.parameters())))

@@ -57,7 +57,7 @@ def test_intervals_on_any_share_of_the_entries(seed, K, share):
 @pytest.mark.parametrize("budget", [0.01, 0.1, 10.0])
 @pytest.mark.parametrize("factored", [0, 10**4])
 def test_a_pooled_budget_with_and_without_a_factor(K, budget, factored, monkeypatch):
-    monkeypatch.setattr(intervals, "MOSTLY_FACTORED", factored)
+    monkeypatch.setattr(intervals, "ALWAYS_FACTORED", factored)
     monkeypatch.setattr("advsvm.trainers.steps.SMALL_MODEL", factored)
     monkeypatch.setattr("advsvm.trainers.steps.CHEAP", factored)
     X, y = rows(1, K)

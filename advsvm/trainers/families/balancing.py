@@ -164,7 +164,7 @@ def _mix_in(chunk: Chunk, query: RowQuery, share: float, pushed: np.ndarray) -> 
     is_label = rows.labels[:, None] == np.arange(K)
     weights, flat = (is_label * rows.weights[:, None]).T, pushes.reshape(n, K * d)
     gradient = passes.linearised(query, replace(rows, P=masses), design)["gradient"]
-    gradient[:, :-1] += net_pushes((weights @ flat).reshape(K, K, d))[-k:]
+    gradient[:, :-1] += net_pushes((weights @ flat).reshape(K, K, d))
 
     wrong = masses * rows.weights[:, None] * ~is_label
     wrong = (wrong + is_label * wrong.sum(axis=1, keepdims=True))[:, -k:]

@@ -14,6 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
+from advsvm.trainers.families.class_slopes import slopes_of
+
 PRICE_ROUNDING = 1e-15
 """A price is worked out to its last digit, since the shares are very stiff in it."""
 
@@ -29,18 +31,6 @@ class Gains(NamedTuple):
     """Their derivatives."""
     beyond: np.ndarray
     """How much further each share would go, but for its limits."""
-
-
-def slopes_of(W: np.ndarray) -> np.ndarray:
-    """At a price of zero. Two classes have one row of weights, and the first class scores zero."""
-    W = W if len(W) > 1 else np.vstack([np.zeros_like(W), W])
-    return W - W[:, None]
-
-
-def net_inflow(flows: np.ndarray) -> np.ndarray:
-    """The transpose of `slopes_of`: what each class receives in each column, less what it sends."""
-    net = flows.sum(axis=0) - flows.sum(axis=1)
-    return net if len(net) > 2 else net[1:]
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,8 @@ from advsvm.spec.limits import Budget
 from advsvm.trainers import repairs
 from advsvm.trainers.cholesky import MAX_WEIGHTS
 from advsvm.trainers.families import interval_passes, interval_ties
-from advsvm.trainers.families.interval_gains import Gains, ShareRule, net_inflow, slopes_of
+from advsvm.trainers.families.class_slopes import net_inflow, slopes_of
+from advsvm.trainers.families.interval_gains import Gains, ShareRule
 from advsvm.trainers.families.interval_passes import IntervalQuery, Moves
 from advsvm.trainers.families.pair_norms import add_products
 from advsvm.trainers.laplacians import cancelling_drops, column_laplacians
@@ -38,7 +39,7 @@ SHARPENING, MOST_BLURRING = 0.4, 3
 """The blur of `ShareRule.give` acts as a trust region. A full step sharpens it, and a short step
 blurs it by as much as that step was cut."""
 
-MOSTLY_FACTORED = 2000
+ALWAYS_FACTORED = 2000
 """With fewer weights, conjugate gradients cost more in steps than they save."""
 
 MOST_RESERVE = 0.01
@@ -57,9 +58,10 @@ REFINEMENTS = 3
 
 @dataclass
 class Detail:
-    """The gains at a model, and the vector whose outer product the price takes from the Hessian."""
+    """The gains at a model, and what `_links` and `_coupling` work out once for its direction."""
 
     gains: Gains
+    links: np.ndarray | None = None
     coupling: np.ndarray | None = None
 
 
@@ -74,7 +76,7 @@ class Intervals(Objective[Detail]):
     def __init__(self, setting: Setting, widths: np.ndarray, pooled: Budget | None) -> None:
         super().__init__(setting)
         self.newton, self.widths, self.pooled, self.blur = True, widths, pooled, FIRST_BLUR
-        self.matrix_free = self.frame.n_classes * len(widths) > MOSTLY_FACTORED
+        self.matrix_free = self.frame.n_classes * len(widths) > ALWAYS_FACTORED
         self.frozen = None if widths.all() else np.flatnonzero(widths == 0)
         self.costs = np.zeros(len(widths))
         if pooled is not None:
@@ -85,6 +87,7 @@ class Intervals(Objective[Detail]):
     def smooth(self, smoothing: Smoothing, point: IntervalPoint | None) -> None:
         super().smooth(smoothing, point)
         radii, K = self.widths / 2, self.frame.n_classes
+        # At first each entry goes half way, or as far as a pooled budget allows.
         anchor = np.full((K, K, len(radii)), 1 / max(self.costs @ self.widths, 2))
         size, reserve = FIRST_SIZE, 0.0
         if point is not None:
@@ -187,14 +190,17 @@ class Intervals(Objective[Detail]):
 
     def _links(self, point: IntervalPoint) -> np.ndarray:
         """The curvature in each slope, at fixed masses."""
-        return point.sums["capacities"] * self.rule.give(point.detail.gains, self.blur)
+        if point.detail.links is None:
+            give = self.rule.give(point.detail.gains, self.blur)
+            point.detail.links = point.sums["capacities"] * give
+        return point.detail.links
 
     def _column_hessians(self, point: IntervalPoint) -> np.ndarray:
         k = len(point.V)
         return column_laplacians(self._links(point))[:, -k:, -k:]
 
     def _coupling(self, point: IntervalPoint) -> np.ndarray | None:
-        """From the Schur complement that eliminates the price, unless that rests at zero."""
+        """The vector whose outer product the Hessian loses when a positive price is eliminated."""
         if point.detail.coupling is None and point.detail.gains.price > 0:
             sums = self.rows.reduce(interval_ties.product, point.query, np.zeros_like(point.V), 1.0)
             links = self._links(point) * self.costs

@@ -9,6 +9,7 @@ from scipy.special import entr
 from advsvm.certify.families.candidate import RowDuals
 from advsvm.trainers import passes
 from advsvm.trainers.design import Design
+from advsvm.trainers.families.class_slopes import net_inflow, slopes_of
 from advsvm.trainers.families.row_dual import SURELY, Stage
 from advsvm.trainers.families.row_hessian import rows_hessian
 from advsvm.trainers.families.row_solver import Batch, Pieces, RowSolver, Strategy, cooled
@@ -70,7 +71,7 @@ class RowQuery(passes.Query):
         earned += entropy
         return {
             "values": np.array([values.smoothed, earned + gap, earned - values.smoothed]) @ weights,
-            "pushes": solver.widened(net_pushes(values.pushes)[-len(self.V) :]),
+            "pushes": solver.widened(net_pushes(values.pushes)),
             "spent": values.spent @ weights,
             "entropy": entropy @ weights,
             **passes.linearised(self, rows, design),
@@ -79,8 +80,7 @@ class RowQuery(passes.Query):
 
 def net_pushes(by_label: np.ndarray) -> np.ndarray:
     """A push for class ``k`` on label ``y`` adds to the gradient of ``k``, and takes from ``y``."""
-    others = by_label * (1 - np.eye(len(by_label)))[:, :, None]
-    return others.sum(axis=0) - others.sum(axis=1)
+    return net_inflow(by_label * (1 - np.eye(len(by_label)))[:, :, None])
 
 
 def solver_of(chunk: Chunk) -> RowSolver:
@@ -130,6 +130,4 @@ def duals(query: RowQuery, allowed: float, chunk: Chunk) -> RowDuals | None:
 
 
 def _pieces(V: np.ndarray, rows: RowState, solver: RowSolver) -> Pieces:
-    W = V[:, solver.columns]
-    W = W if len(W) > 1 else np.vstack([np.zeros_like(W), W])
-    return Pieces(rows.S, np.ascontiguousarray(W - W[:, None]), rows.labels)
+    return Pieces(rows.S, np.ascontiguousarray(slopes_of(V[:, solver.columns])), rows.labels)
