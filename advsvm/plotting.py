@@ -2,9 +2,13 @@
 
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 
 from advsvm.errors import SpecError, needs_extra
+from advsvm.spec.arrays import as_floats
+from advsvm.spec.frames import Axis, as_frame, columns_of
+from advsvm.spec.labels import order_of
 
 with needs_extra("plot"):
     import matplotlib.pyplot as plt
@@ -15,6 +19,7 @@ with needs_extra("plot"):
 __all__ = ["boundary", "bounds", "distribution", "trajectory"]
 
 _LIGHT = 1e-3  # where a supremum is only approached, the atoms with less mass are those that flee
+_NAMED = 3  # coordinates in the name of an axis, at most
 _LABELLED = 12  # atoms, at most
 _LABEL: dict[str, Any] = {
     "textcoords": "offset points",
@@ -78,7 +83,7 @@ def distribution(result: Any, row: int = 0, *, margin: float = 0.3, ax: Axes | N
         mass = f"{weights[k]:.0e}" if far[k] else f"{weights[k]:.3g}"
         ax.annotate(mass, (places[k], heights[k]), (0, -21), **_LABEL)
     ax.margins(x=0.02, y=0.2)
-    ax.set_xlabel("xbar" if points.shape[1] == 1 else "distance along a path through the atoms")
+    ax.set_xlabel(_path_name(points, result._labels.columns), parse_math=False)
     ax.legend(frameon=False, markerscale=0.6)
     return ax
 
@@ -104,7 +109,7 @@ def boundary(model: Any, X: Any, y: Any, result: Any = None, *, ax: Axes | None 
     >>> model = adv.RobustSVC(noise).fit(X, y)
     >>> ax = boundary(model, X, y, adv.audit(model, noise, X, y))
     """
-    rows, y = np.asarray(X.toarray() if hasattr(X, "toarray") else X, float), np.asarray(y)
+    rows, y, names = as_floats(X, "X"), np.asarray(y), columns_of(X, "X")
     if rows.ndim != 2 or rows.shape[1] != 2 or y.shape != rows.shape[:1]:
         raise SpecError(
             f"boundary draws a plane, so X must be (n, 2) and y (n,), not {rows.shape} and "
@@ -114,13 +119,12 @@ def boundary(model: Any, X: Any, y: Any, result: Any = None, *, ax: Axes | None 
         raise SpecError(f"boundary needs a fitted classifier, not {model!r:.80}. Call fit first.")
     classes = np.union1d(y, model.classes_)
     colours = np.array([f"C{k}" for k in np.searchsorted(classes, y)])
-    owner, ends, weights, far = _moves(rows, result)
+    owner, ends, weights, far = _moves(rows, names, result)
     both = np.r_[rows, ends[weights > 0.02]]
     pad = 0.08 * np.where(np.ptp(both, axis=0) > 0, np.ptp(both, axis=0), 1)
     low, high = both.min(axis=0) - pad, both.max(axis=0) + pad
     u, v = np.meshgrid(*np.linspace(low, high, 300).T)
-    grid, names = np.c_[u.ravel(), v.ravel()], getattr(X, "columns", None)
-    predicted = model.predict(grid if names is None else type(X)(grid, columns=names))
+    predicted = model.predict(_like(X, np.c_[u.ravel(), v.ravel()]))
 
     ax = _axes(ax)
     for k, label in enumerate(classes):
@@ -136,8 +140,10 @@ def boundary(model: Any, X: Any, y: Any, result: Any = None, *, ax: Axes | None 
         ax.scatter(near[:, 0], near[:, 1], sizes, colours[owner[~far]], alpha=0.5, lw=0)
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
     if names is not None:
-        ax.set(xlabel=names[0], ylabel=names[1])
-    ax.legend()
+        ax.set_xlabel(str(names[0]), parse_math=False)
+        ax.set_ylabel(str(names[1]), parse_math=False)
+    for text in ax.legend().get_texts():
+        text.set_parse_math(False)
     return ax
 
 
@@ -217,6 +223,25 @@ def _axes(ax: Axes | None) -> Axes:
     return plt.subplots(layout="constrained")[1] if ax is None else ax
 
 
+def _like(X: Any, rows: np.ndarray) -> Any:
+    """Other rows, as a table with the columns of ``X`` if that is one."""
+    if (frame := as_frame(X, "X")) is None:
+        return rows
+    return nw.from_dict(dict(zip(frame.columns, rows.T)), backend=frame.implementation).to_native()
+
+
+def _path_name(points: np.ndarray, columns: Axis) -> str:
+    """What the horizontal axis measures, with the coordinates in which the atoms differ most."""
+    if points.shape[1] == 1:
+        return str(columns[0]) if columns else "xbar"
+    spread, name = np.ptp(points, axis=0), "distance along a path through the atoms"
+    moved = [j for j in np.argsort(-spread, kind="stable") if spread[j] > _LIGHT * spread.max()]
+    if not (columns and moved):
+        return name
+    words = [str(columns[j]) for j in moved[:_NAMED]] + ["..."] * (len(moved) > _NAMED)
+    return f"{name}, in {', '.join(words)}"
+
+
 def _atoms(result: Any, row: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A row's points and weights, and which of them flee."""
     if not hasattr(result, "distributions"):
@@ -227,13 +252,14 @@ def _atoms(result: Any, row: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return found.points, found.weights, (found.weights < _LIGHT) & (not result.attained)
 
 
-def _moves(rows: np.ndarray, result: Any) -> tuple[np.ndarray, ...]:
+def _moves(rows: np.ndarray, names: Axis, result: Any) -> tuple[np.ndarray, ...]:
     """For every atom of every row: its row, where to draw it, its mass, and whether it flees."""
     parts = [(np.zeros(0, int), np.zeros((0, 2)), np.zeros(0), np.zeros(0, bool))]
     if result is not None and len(getattr(result, "values", ())) != len(rows):
         raise SpecError(f"Pass the result of audit or worst_case for these {len(rows)} rows.")
     for row, x in enumerate(() if result is None else rows):
         points, weights, far = _atoms(result, row)
+        points = points[:, order_of(result._labels.columns, names, "The result") or slice(None)]
         ends = _pulled_in(points, far, x, weights @ np.linalg.norm(points - x, axis=1))
         parts.append((np.full(len(far), row), ends, weights, far))
     return tuple(map(np.concatenate, zip(*parts)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,14 @@ from advsvm.certify.certificate import Certificate
 from advsvm.display import Report
 from advsvm.errors import SpecError
 from advsvm.spec.arrays import as_floats
+from advsvm.spec.frames import Axis, columns_of, pandas_frame
+from advsvm.spec.labels import NO_LABELS, Labels
+from advsvm.spec.symbols import named_point
+
+if TYPE_CHECKING:
+    from advsvm.spec.frames import PandasFrame
+
+_MOST_SHOWN = 8  # atoms, and coordinates of each
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -20,6 +28,7 @@ class Distribution(Report):
     Parameters
     ----------
     points : array of shape (m, d), or (m,) for a scalar ``xbar``
+        The columns of a table keep their names, and `verify` matches them to those of ``x``.
     weights : array of shape (m,)
         To be a distribution they must not be negative, and must add up to one. `verify` says so
         if they are not.
@@ -32,6 +41,7 @@ class Distribution(Report):
 
     points: np.ndarray
     weights: np.ndarray
+    _columns: Axis = None
 
     def __init__(self, points: ArrayLike, weights: ArrayLike) -> None:
         places, masses = as_floats(points, "points"), as_floats(weights, "weights")
@@ -42,15 +52,21 @@ class Distribution(Report):
             )
         object.__setattr__(self, "points", places.reshape(len(masses), -1))
         object.__setattr__(self, "weights", masses)
+        if places.ndim == 2:
+            object.__setattr__(self, "_columns", columns_of(points, "points"))
+
+    def _named(self, columns: Axis) -> "Distribution":
+        object.__setattr__(self, "_columns", columns)
+        return self
 
     def expect(self, f: Callable) -> float | np.ndarray:
-        """The mean of ``f`` over the rows of ``points``. ``f`` may use CVXPY's functions."""
+        """The mean of ``f`` over the ``points``. ``f`` may use CVXPY's functions, and names."""
         if not callable(f):
             raise SpecError(
                 "expect needs a function of a point. For a probability, pass one that is true on "
                 "the event, such as lambda z: z[0] >= 1, or call verify."
             )
-        values = [f(point.copy()) for point in self.points]
+        values = [f(named_point(point, self._columns)) for point in self.points]
         arrays = [np.asarray(getattr(value, "value", value), float) for value in values]
         if all(array.size == 1 for array in arrays):
             return float(self.weights @ np.array([array.item() for array in arrays]))
@@ -65,11 +81,20 @@ class Distribution(Report):
 
     def _report(self) -> tuple[str, dict[str, object]]:
         lines = [
-            f"{weight:<10.4g} at {np.array2string(point, precision=4, threshold=8, edgeitems=3)}"
-            for weight, point in zip(self.weights[:8], self.points)
+            f"{weight:<10.4g} at {self._written(point)}"
+            for weight, point in zip(self.weights[:_MOST_SHOWN], self.points)
         ]
-        more = ["..."] * (len(self.weights) > 8)
+        more = ["..."] * (len(self.weights) > _MOST_SHOWN)
         return f"Distribution on {len(self.weights)} points", {"mass": "\n".join(lines + more)}
+
+    def _written(self, point: np.ndarray) -> str:
+        if self._columns is None:
+            return np.array2string(point, precision=4, threshold=_MOST_SHOWN, edgeitems=3)
+        shown = np.arange(len(point))
+        if len(point) > _MOST_SHOWN:  # those in which the atoms differ most
+            shown = np.sort(np.argsort(-np.ptp(self.points, axis=0), kind="stable")[:_MOST_SHOWN])
+        entries = [f"{self._columns[j]}={point[j]:.5g}" for j in shown]
+        return ", ".join(entries + ["..."] * (len(point) > _MOST_SHOWN))
 
 
 class Distributions(Sequence):
@@ -128,6 +153,7 @@ class WorstCase(Report):
     _scale: float = 1.0
     # For a row and points (m, d): the loss, and the dual's function that lies above it.
     _curves: Callable[[int, np.ndarray], tuple[np.ndarray, np.ndarray]] | None = field(default=None)
+    _labels: Labels = NO_LABELS
 
     @property
     def distribution(self) -> Distribution | None:
@@ -135,6 +161,41 @@ class WorstCase(Report):
         if len(self.values) > 1:
             raise AttributeError(f"x has {len(self.values)} rows. Use .distributions[row].")
         return self.distributions[0]
+
+    def to_frame(self) -> "PandasFrame":
+        """The distributions as a pandas table, with one line for each atom.
+
+        A line is indexed by the label of its row. The column ``mass`` adds up to 1 for each row,
+        and the coordinates follow under their own names. A row with no distribution has no line.
+
+        Examples
+        --------
+        >>> import cvxpy as cp
+        >>> import pandas as pd
+        >>> import advsvm as adv
+        >>> x = pd.DataFrame({"age": [30.0]}, index=["first"])
+        >>> adv.worst_case(lambda z: cp.pos(31 - z["age"]), adv.MeanSquare(3), x).to_frame()
+               mass   age
+        first  0.75  29.0
+        first  0.25  33.0
+        """
+        columns = self._labels.columns
+        if "mass" in (columns or ()):
+            raise SpecError(
+                "A feature is called 'mass', and so is the table's column of probabilities. Rename "
+                'the feature, as in X.rename(columns={"mass": "body_mass"}).'
+            )
+        found = {row: atoms for row, atoms in enumerate(self.distributions) if atoms is not None}
+        if not found:
+            raise SpecError(
+                "This result holds no distribution, since none was found or its rows are on Dask "
+                f"workers. Call worst_case or audit on rows in memory. {self.certificate.reason}"
+            )
+        rows = np.repeat(list(found), [len(atoms.weights) for atoms in found.values()])
+        points = np.concatenate([atoms.points for atoms in found.values()])
+        frame = pandas_frame(points, columns, self._labels.index, rows)
+        frame.insert(0, "mass", np.concatenate([atoms.weights for atoms in found.values()]))
+        return frame
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_curves": None}  # it holds CVXPY objects, which must not travel

@@ -13,6 +13,7 @@ from advsvm.distributed.rows import Bundle, DaskRows, bundle, footprint
 from advsvm.errors import SpecError
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.family import Family
+from advsvm.spec.labels import NO_LABELS
 from advsvm.spec.recognition import NoFamily, recognise
 from advsvm.trainers.rows import MemoryRows
 
@@ -42,6 +43,7 @@ class DaskSample:
     """What a dedicated trainer needs of the rows, with each label's weight times its factor."""
 
     embedded = False  # the rows are the user's own, not a kernel's factor
+    labels = NO_LABELS
 
     def __init__(self, census: Census, factors: np.ndarray) -> None:
         self.census, self.factors = census, factors

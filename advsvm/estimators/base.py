@@ -1,13 +1,14 @@
 """What the robust classifiers share: the steps of ``fit``, and prediction from scores."""
 
 import warnings
+from collections.abc import Hashable
 from copy import copy
 from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from advsvm.certify.certificate import warn_unless_ok
 from advsvm.certify.families.candidate import Classifier
@@ -20,18 +21,26 @@ from advsvm.estimators.fair_training import solve_fairly
 from advsvm.estimators.fairness import group_rates, read_groups
 from advsvm.estimators.inputs import (
     Sample,
+    check_by_position,
     check_choice,
     check_count,
     check_number,
     fresh_fit,
     read_sample,
+    rows_to_score,
 )
+from advsvm.estimators.kernels import dense
 from advsvm.estimators.progress import Progress
 from advsvm.estimators.rates import Rates
-from advsvm.estimators.sigma import resolve_sigma
+from advsvm.estimators.sigma import resolve_sigma, strength_name
 from advsvm.estimators.training import Model, Task, solve
+from advsvm.reformulate.scaling import room_about
+from advsvm.spec.labels import listed
+from advsvm.spec.pieces import Loss
 from advsvm.spec.presets import MeanNorm
+from advsvm.spec.problem import pose
 
+_NO_WEIGHT = 1e-7  # of the largest weight: a conic solver's zero
 _CALLER = 4  # the stack level of whoever called fit, seen from _warn
 
 
@@ -67,7 +76,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             A weight of 2 equals a repeated row, and 0 a dropped one.
         row_data : array of shape (n, ...), optional
             For an adversary whose function has a parameter of this name, or whose ``scale`` is
-            ``"row_data"``.
+            ``"row_data"``. A table is matched to the index and the columns of ``X``.
         sensitive_features : array of shape (n,) or (n, columns), optional
             Each row's group, for ``fairness``. Each combination of values is one group.
         """
@@ -77,11 +86,12 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
                 sample, rates = read_chunked(self, X, y, sample_weight, row_data), None
             else:
                 names, groups = read_groups(self.fairness, sensitive_features)
+                check_by_position(X, sensitive_features=sensitive_features)
                 sample = read_sample(self, X, y, sample_weight, self.class_weight, row_data, groups)
                 rates = None if groups is None else group_rates(self.fairness, names, sample)
             self.classes_ = sample.classes
             model = self._fit(sample, rates)
-            self._warn(model)
+            self._warn(model, sample)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -89,8 +99,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         if is_dask(X):
             return by_block(copy(self).decision_function, X)  # the copy outlives a refit
-        X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
-        scores = self._scores(X)
+        scores = self._scores(rows_to_score(self, X))
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Any) -> np.ndarray:
@@ -104,6 +113,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         """The weighted share of the rows that are classified correctly."""
         if is_dask(X):
             return accuracy(self.predict(X), y, sample_weight)
+        check_by_position(X, y=y, sample_weight=sample_weight)
         return super().score(X, y, sample_weight)
 
     def set_params(self, **params: Any) -> Self:
@@ -174,7 +184,19 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
     def _scores(self, X: Any) -> np.ndarray:
         return X @ self.coef_.T + self.intercept_
 
-    def _warn(self, model: Model) -> None:
+    def _unbounded_columns(self, model: Model, sample: Sample) -> list[Hashable]:
+        """Those that the model ignores, since any weight on them makes the worst case infinite."""
+        ignored = np.abs(model.W).max(axis=0) <= _NO_WEIGHT * np.abs(model.W).max()
+        if not (ignored.any() and hasattr(self, "coef_")):  # a kernel's features are no columns
+            return []
+        loss, X = Loss.flat(sample.shape[1]), dense(sample.X)
+        problem = pose(loss, self.adversary_, X, sample.row_data, labels=sample.labels)
+        room = room_about(problem, problem.X)
+        unbounded = np.isinf(room.up + room.down).any(axis=0)
+        names = sample.labels.columns or range(len(ignored))
+        return [names[j] for j in np.flatnonzero(ignored & unbounded)]
+
+    def _warn(self, model: Model, sample: Sample) -> None:
         if not model.solved:
             warn_unless_ok(model.certificate, _CALLER)
         max_gap, message = getattr(self.fairness, "max_gap", None), None
@@ -191,11 +213,16 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
                 f"fit stopped with weights of up to {np.abs(model.stored.coef).max():.3g}. Set "
                 "alpha, say to 1e-4, or give those columns some noise."
             )
+        elif model.form != "direct" and (unused := self._unbounded_columns(model, sample)):
+            message = (
+                f"The adversary can move these columns without limit, so their weights are zero: "
+                f"{listed(unused)}. Bound their moments, or freeze them with xbar[j] == x[j]."
+            )
         elif not model.W.any() and model.certificate.ok:
             message = (
                 f"W = 0 is optimal against {self.adversary_!r}, so the model ignores X and "
-                "predicts one class. Lower sigma, or whichever parameter sets the adversary's "
-                'strength; if one class dominates, try class_weight="balanced".'
+                f"predicts one class. Lower {strength_name(self.adversary_)}; if one class "
+                'dominates, try class_weight="balanced".'
             )
         elif not model.W.any() and model.solved:
             message = (

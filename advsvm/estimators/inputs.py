@@ -18,6 +18,8 @@ from advsvm.estimators.merging import distinct_rows
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.arrays import as_floats
 from advsvm.spec.family import Family
+from advsvm.spec.frames import as_axis, index_of, refuse_bad_column, refuse_disguised_numbers
+from advsvm.spec.labels import NO_LABELS, Labels, read_labels, warn_if_shuffled
 from advsvm.spec.recognition import NoFamily, recognise
 from advsvm.spec.tracing import Constraint, trace
 from advsvm.trainers.rows import MemoryRows, Rows
@@ -38,6 +40,7 @@ class Sample:
     row_data: np.ndarray | None
     groups: np.ndarray | None
     embedded: bool = False  # X holds arbitrary coordinates in a kernel's feature space
+    labels: Labels = NO_LABELS  # of the user's X
     _traced: list[tuple[Adversary, tuple[Constraint, ...]]] = field(
         default_factory=list, init=False, repr=False
     )
@@ -51,6 +54,11 @@ class Sample:
     def shape(self) -> tuple[int, int]:
         return self.X.shape
 
+    @property
+    def names(self) -> np.ndarray:
+        """What the user calls each row."""
+        return self.labels.rows(self.n_given)[self.index]
+
     def family(self, adversary: Adversary) -> Family | NoFamily:
         """What the adversary amounts to on these rows, or why it has no dedicated solver."""
         return recognise(adversary, self.X.shape[1], self.row_data, self.X, self._trace(adversary))
@@ -62,7 +70,8 @@ class Sample:
     def _trace(self, adversary: Adversary) -> tuple[Constraint, ...]:
         """Tracing takes a tenth of a small fit, so it is done once."""
         if not self._traced or self._traced[0][0] is not adversary:
-            self._traced[:] = [(adversary, trace(adversary, self.X.shape[1:], self.row_data))]
+            constraints = trace(adversary, self.X.shape[1:], self.row_data, self.labels)
+            self._traced[:] = [(adversary, constraints)]
         return self._traced[0][1]
 
     def shares(self) -> np.ndarray:
@@ -87,6 +96,8 @@ def read_sample(
 
     Sets ``n_features_in_`` and ``feature_names_in_`` on the estimator.
     """
+    table_labels, row_data = read_labels(X, row_data, "X")
+    check_by_position(X, y=y, sample_weight=sample_weight)
     X, y = _validate(estimator, X, y)
     labels, y = np.unique(y, return_inverse=True)
     counts = check_sample_weight(sample_weight, len(y))
@@ -118,7 +129,33 @@ def read_sample(
         n_given=len(y),
         row_data=None if row_data is None else row_data[index],
         groups=None if groups is None else groups[index],
+        labels=table_labels,
     )
+
+
+def check_by_position(X: object, **columns: object) -> None:
+    """Check the ``columns`` that go with the rows of ``X`` by position, as in scikit-learn."""
+    for name, column in columns.items():
+        if np.ma.is_masked(column):
+            refuse_disguised_numbers(column, name)
+        warn_if_shuffled(as_axis(index_of(column, name)), index_of(X, "X"), name)
+
+
+@contextmanager
+def reading_rows(X: object) -> Iterator[None]:
+    """Around scikit-learn's conversion of ``X``: refuse what it would misread, and name columns."""
+    refuse_disguised_numbers(X, "X")
+    try:
+        yield
+    except (TypeError, ValueError):
+        refuse_bad_column(X, "X")
+        raise
+
+
+def rows_to_score(estimator: Any, X: Any) -> Any:
+    """``X`` as a float matrix, if it has the columns that the estimator was fitted on."""
+    with reading_rows(X):
+        return validate_data(estimator, X, accept_sparse="csr", dtype=np.float64, reset=False)
 
 
 def _validate(estimator: Any, X: Any, y: Any) -> tuple[Any, np.ndarray]:
@@ -130,9 +167,10 @@ def _validate(estimator: Any, X: Any, y: Any) -> tuple[Any, np.ndarray]:
         and X.size > 0
         and bool(np.isfinite(X).all())
     )
-    X, y = validate_data(
-        estimator, X, y, skip_check_array=clean, accept_sparse="csr", dtype=np.float64
-    )
+    with reading_rows(X):
+        X, y = validate_data(
+            estimator, X, y, skip_check_array=clean, accept_sparse="csr", dtype=np.float64
+        )
     if y.dtype == object and len({isinstance(label, str) for label in y}) > 1:
         raise SpecError("y mixes strings with other values. Drop the rows whose label is missing.")
     if not clean:

@@ -12,8 +12,7 @@ from advsvm.errors import SpecError
 from advsvm.estimators.inputs import Sample
 from advsvm.estimators.merging import distinct_rows
 from advsvm.spec.adversary import Adversary, with_current_values
-from advsvm.spec.arrays import as_floats
-from advsvm.spec.presets import MeanNorm
+from advsvm.spec.presets import MeanNorm, column_scales
 
 
 def resolve_sigma(adversary: Any, sample: Sample | None) -> tuple[Adversary, Any]:
@@ -41,6 +40,13 @@ def resolve_sigma(adversary: Any, sample: Sample | None) -> tuple[Adversary, Any
     return adversary, sigmas[0] if len(sigmas) == 1 else None
 
 
+def strength_name(adversary: Adversary) -> str:
+    """For a message: the parameters that say how strong the adversary is."""
+    names = [key.rpartition("__")[2] for key in adversary.get_params()]
+    known = [name for name in ("sigma", "radius", "S") if name in names]
+    return " or ".join(known) or "the bounds on the adversary"
+
+
 def _apply(rule: str, owner: Any, sample: Sample | None) -> float:
     if not isinstance(owner, MeanNorm) or rule not in ("auto", "neighbors"):
         raise SpecError(
@@ -54,9 +60,9 @@ def _apply(rule: str, owner: Any, sample: Sample | None) -> float:
             f'{rule!r} needs one scale for each column. With "row_data", pass a number.'
         )
     p, d = float(owner.p), sample.shape[1]
-    scale = np.ones(d) if owner.scale is None else as_floats(owner.scale, "scale")
-    if len(scale) != d:
-        raise SpecError(f"scale has {len(scale)} entries, but X has {d} columns.")
+    scale = np.ones(d)
+    if owner.scale is not None:
+        scale = column_scales(owner.scale, sample.labels.columns, d)
     return auto_sigma(sample, p, scale) if rule == "auto" else neighbors_sigma(sample, p, scale)
 
 

@@ -3,8 +3,10 @@
 import copy
 import inspect
 import pickle
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Hashable
 from html import escape
+from numbers import Number
 from typing import Any
 
 import cloudpickle
@@ -14,7 +16,10 @@ import scipy.sparse as sp
 
 from advsvm.errors import SpecError
 from advsvm.spec.atoms import Expectation
+from advsvm.spec.frames import Axis, as_table, columns_of, refuse_disguised_numbers
+from advsvm.spec.labels import Labels, UnknownLabels, matched_keyword
 from advsvm.spec.parameters import is_parametric, parameter_value
+from advsvm.spec.symbols import columns_of_symbol, new_symbols, warn_of_enclosed_tables
 from advsvm.spec.trees import quote
 
 
@@ -65,19 +70,33 @@ def call(
         params["row_data"] = row_data
     try:
         result = function(*args, **params)
+        many = isinstance(result, list | tuple) or inspect.isgenerator(result)
+        results = list(result) if many else [result]
     except SpecError:
         raise
     except Exception as error:
+        names = ' Only the arguments themselves take names: write xbar["a"] - x["a"].'
         raise SpecError(
             f"{getattr(function, '__name__', 'The function')}() failed on a symbolic xbar of shape "
             f"{args[0].shape}: {error}\nCheck the shapes, use CVXPY's functions and not NumPy's, "
-            "give each comparison its own entry, and convert pandas objects with .to_numpy()."
+            "give each comparison its own entry, and pass tables as keywords of Adversary, or "
+            f"convert them with .to_numpy().{names if columns_of_symbol(args[0]) else ''}"
         ) from error
-    return (
-        list(result)
-        if isinstance(result, list | tuple) or inspect.isgenerator(result)
-        else [result]
-    )
+    warn_of_enclosed_tables(function, results, args[0])
+    return results
+
+
+def only_constraints(results: list, function: Callable) -> list:
+    """What the ``function`` returned, if all of it is constraints."""
+    for position, item in enumerate(results):
+        if not isinstance(item, cp.Constraint):
+            raise SpecError(
+                f"{quote(item)}: the item at index {position} of what "
+                f"{getattr(function, '__name__', 'the function')}() returns is a "
+                f"{type(item).__name__}, not a constraint. Return one flat list of comparisons "
+                "that involve xbar, such as [E(xbar) == x], and convert tables with .to_numpy()."
+            )
+    return results
 
 
 def wants_row_data(function: Callable) -> bool:
@@ -92,10 +111,12 @@ class Adversary:
     spec : callable
         ``spec(xbar, x, **params)`` returns a list of CVXPY constraints. One with ``E`` bounds a
         moment, and one without holds almost surely. If ``spec`` has a parameter ``row_data``, it
-        receives its row's slice of the ``row_data=`` array.
+        receives its row's slice of the ``row_data=`` array. If ``x`` has labels, ``xbar["age"]``
+        and ``xbar[["age", "income"]]`` are coordinates by name.
     **params
         Passed on to ``spec``, and open to ``get_params`` and ``set_params``. One may be a
-        ``cp.Parameter``, or an expression of them.
+        ``cp.Parameter``, or an expression of them. A table arrives as an array, in the order of
+        ``x`` along any axis that has the labels of ``x``.
 
     Examples
     --------
@@ -125,16 +146,23 @@ class Adversary:
                     f"{name} must be numbers or a cp.Parameter, not another CVXPY expression. "
                     "Pass its .value."
                 )
+            if np.ma.is_masked(value) or as_table(value, name) is not None:
+                refuse_disguised_numbers(value, name)
 
     def _update(self, params: dict[str, Any]) -> None:
         self._check({**self._params, **params})
         self._params = {**self._params, **params}
 
+    def _matched(self, columns: Axis, d: int) -> dict[str, Any]:
+        """The parameters for points with ``d`` coordinates, in the order of these ``columns``."""
+        return {name: matched_keyword(value, name, columns) for name, value in self._params.items()}
+
     def _constraints(
         self, xbar: cp.Expression, x: cp.Expression, row_data: cp.Expression | None
     ) -> list:
-        params = {name: _plain(value) for name, value in self._params.items()}
-        return call(self._spec, xbar, x, row_data=row_data, **params)
+        given = self._matched(columns_of_symbol(xbar), xbar.size)
+        params = {name: _plain(value) for name, value in given.items()}
+        return only_constraints(call(self._spec, xbar, x, row_data=row_data, **params), self._spec)
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -150,24 +178,31 @@ class Adversary:
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters by name. With ``deep``, those of the parts too, as in ``left__sigma``."""
-        params = dict(self._params)
-        for name, part in self._params.items():
-            if deep and isinstance(part, Adversary):
-                params.update({f"{name}__{k}": v for k, v in part.get_params().items()})
+        params, waiting = {}, [("", self)]
+        while waiting:  # no recursion, since `a & b & c & …` nests as deep as it is long
+            prefix, owner = waiting.pop()
+            own = {prefix + name: value for name, value in owner._params.items()}
+            parts = [(f"{key}__", v) for key, v in own.items() if deep and isinstance(v, Adversary)]
+            params.update(own)
+            waiting += reversed(parts)
         return params
 
     def set_params(self, **params: Any) -> "Adversary":
         """Change parameters and return ``self``. If one is refused, none is changed."""
-        changed = {name: value for name, value in params.items() if name in self._params}
-        for key in [key for key in params if key not in changed]:
-            name, _, rest = key.partition("__")
-            part = changed.get(name, self._params.get(name))
-            if not isinstance(part, Adversary):
-                raise SpecError(
-                    f"{self!r} has no parameter {key!r}. It has: {', '.join(self.get_params())}."
-                )
-            changed[name] = copy.copy(part).set_params(**{rest: params[key]})
-        self._update(changed)
+        twin = copy.copy(self)
+        twin._update({name: value for name, value in params.items() if name in self._params})
+        for key in [key for key in params if key not in self._params]:
+            owner, rest = twin, key
+            while rest not in owner._params:
+                name, _, rest = rest.partition("__")
+                part = copy.copy(owner._params.get(name))
+                if not isinstance(part, Adversary):
+                    known = ", ".join(self.get_params())
+                    raise SpecError(f"{self!r} has no parameter {key!r}. It has: {known}.")
+                owner._params = {**owner._params, name: part}
+                owner = part
+            owner._update({rest: params[key]})
+        self._params = twin._params
         return self
 
     def __sklearn_clone__(self) -> "Adversary":
@@ -216,14 +251,26 @@ class Adversary:
         """The constraints, on the first shape of point that the spec accepts."""
         sizes = {n for v in self.get_params().values() for n in getattr(_plain(v), "shape", ())}
         for shape in [(n,) for n in (*sorted(sizes), 2, 3, 10)] + [()]:
-            x, row_data = (cp.Parameter(shape, name=name) for name in ("x", "row_data"))
-            for data in (row_data, cp.Parameter(name="row_data")):
+            for data_shape in (shape, ()):
                 try:
-                    constraints = self._constraints(cp.Variable(shape, name="xbar"), x, data)
+                    constraints = self._on_any_labels(shape, data_shape)
                 except SpecError:
                     continue
                 return "\n  ".join([repr(self), *map(quote, constraints)])
         return repr(self)
+
+    def _on_any_labels(self, shape: tuple[int, ...], data_shape: tuple[int, ...]) -> list:
+        """The constraints, on symbols that have whatever names the spec asks for."""
+        names: list[Hashable] = []
+        while True:
+            symbols = new_symbols(shape, data_shape, Labels(names or None, data=names or None))
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    return self._constraints(*symbols.values())
+            except UnknownLabels as error:
+                names = names + error.labels
+                if len(names) > symbols["xbar"].size:
+                    raise
 
     def _repr_html_(self) -> str:
         return f"<pre>{escape(str(self))}</pre>"
@@ -241,28 +288,76 @@ class Both(Adversary):
         if not all(isinstance(part, Adversary) for part in params.values()):
             raise SpecError("The parts of `left & right` must be adversaries.")
 
+    def _postfix(self) -> list[Adversary | None]:
+        """The parts in postfix notation, with None for each ``&``.
+
+        Whatever visits the parts goes through this, since thousands would overflow a recursion.
+        """
+        backwards: list[Adversary | None] = []
+        waiting: list[Adversary] = [self]
+        while waiting:
+            part = waiting.pop()
+            backwards.append(None if isinstance(part, Both) else part)
+            waiting += [part.left, part.right] if isinstance(part, Both) else []
+        return backwards[::-1]
+
     def _constraints(
         self, xbar: cp.Expression, x: cp.Expression, row_data: cp.Expression | None
     ) -> list:
-        return [c for part in self._params.values() for c in part._constraints(xbar, x, row_data)]
+        parts = filter(None, self._postfix())
+        return [c for part in parts for c in part._constraints(xbar, x, row_data)]
+
+    def __deepcopy__(self, memo: dict) -> Adversary:
+        return _joined([copy.deepcopy(part, memo) for part in self._postfix()])
+
+    def __reduce__(self) -> tuple:
+        return _joined, (self._postfix(),)
 
     def __repr__(self) -> str:
-        return f"{self.left!r} & {self.right!r}"
+        return " & ".join(map(repr, filter(None, self._postfix())))
+
+
+def _joined(postfix: list[Adversary | None]) -> Adversary:
+    """The inverse of `Both._postfix`. Pickles name this function, so it stays in this module."""
+    stack: list[Adversary] = []
+    for part in postfix:
+        if part is None:
+            right, left = stack.pop(), stack.pop()
+            part = Both(left, right)
+        stack.append(part)
+    return stack.pop()
 
 
 def with_current_values(adversary: Adversary) -> Adversary:
-    """The adversary with numbers for its keywords that are ``cp.Parameter``s, as a copy if any is.
+    """The adversary with numbers for its keywords that are ``cp.Parameter``s."""
 
-    What is no adversary is left for its reader to refuse.
+    def numbers(part: Adversary) -> dict[str, object]:
+        return {k: parameter_value(v) for k, v in part._params.items() if is_parametric(v)}
+
+    return _with_params(adversary, numbers)
+
+
+def in_order(adversary: Adversary, columns: Axis, d: int) -> Adversary:
+    """The adversary with its keywords as its spec gets them, for points with these ``columns``."""
+    with warnings.catch_warnings(action="ignore"):  # tracing gives them
+        return _with_params(adversary, lambda part: part._matched(columns, d))
+
+
+def _with_params(adversary: Adversary, new: Callable[[Adversary], dict[str, Any]]) -> Adversary:
+    """The adversary with ``new`` values for the keywords of each part, as a copy if any differs.
+
+    What is no adversary is left as it is, for its reader to refuse.
     """
+    if isinstance(adversary, Both):
+        old = adversary._postfix()
+        parts = [part and _with_params(part, new) for part in old]
+        return adversary if all(a is b for a, b in zip(old, parts)) else _joined(parts)
     if not isinstance(adversary, Adversary):
         return adversary
-    changed: dict[str, object] = {}
-    for name, value in adversary._params.items():
-        if is_parametric(value):
-            changed[name] = parameter_value(value)
-        elif (part := with_current_values(value)) is not value:
-            changed[name] = part
+    values = {
+        name: _with_params(v, new) for name, v in (adversary._params | new(adversary)).items()
+    }
+    changed = {name: v for name, v in values.items() if v is not adversary._params[name]}
     return copy.copy(adversary).set_params(**changed) if changed else adversary
 
 
@@ -270,13 +365,19 @@ def _plain(value: Any) -> Any:
     """Lists and tables as arrays: CVXPY transposes a nested list, and pandas takes over ``<=``."""
     if sp.issparse(value):
         return value.toarray()
-    if isinstance(value, list) or hasattr(value, "to_numpy"):
-        try:
-            array = np.asarray(value)
-        except (TypeError, ValueError):
-            return value
-        return array if array.dtype.kind in "biuf" else value
-    return value
+    if not (isinstance(value, list) or hasattr(value, "to_numpy") or _is_table(value)):
+        return value
+    try:
+        array = np.asarray(value)
+        if array.dtype == object and all(isinstance(entry, Number) for entry in array.flat):
+            return array.astype(float)  # fractions, decimals, or columns of mixed types
+    except (TypeError, ValueError):
+        return value
+    return array if array.dtype.kind in "biuf" else value
+
+
+def _is_table(value: object) -> bool:
+    return as_table(value, "A keyword") is not None
 
 
 def _brief(value: object) -> str:
@@ -284,5 +385,7 @@ def _brief(value: object) -> str:
         return quote(value)
     array = _plain(value)
     if isinstance(array, np.ndarray):
+        if array.ndim == 1 and array.size <= 9 and (names := columns_of(value, "A keyword")):
+            return str(dict(zip(names, array.tolist())))
         return f"<array {array.shape}>" if array.size > 9 else str(array.tolist())
     return repr(value.item() if isinstance(value, np.generic) else value)

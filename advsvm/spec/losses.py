@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TypeAlias
 
 import cvxpy as cp
@@ -11,12 +10,15 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from advsvm.errors import SpecError
-from advsvm.spec.adversary import call
+from advsvm.spec.adversary import call, only_constraints
 from advsvm.spec.arrays import as_floats
+from advsvm.spec.frames import Axis, as_axis, columns_of, index_of
 from advsvm.spec.interval import Array, Interval
+from advsvm.spec.labels import NO_LABELS, Labels, matched, order_of, warn_if_shuffled
 from advsvm.spec.nodes import Node, constant, difference, linear, rewritten
 from advsvm.spec.pieces import Hinge, Loss
 from advsvm.spec.sums import loss_of_tree
+from advsvm.spec.symbols import new_symbols
 from advsvm.spec.tracing import Condition, Constraint, symbolic
 from advsvm.spec.trees import quote, read
 
@@ -53,7 +55,7 @@ class MaxAffine:
     Parameters
     ----------
     A : array of shape (L, d), or (n, L, d) for one loss per row
-        For a scalar ``xbar``, also ``(L,)``.
+        For a scalar ``xbar``, also ``(L,)``. The columns of a table are matched to those of ``x``.
     b : array of shape (L,) or (n, L)
         Both may be numbers, or affine in CVXPY variables.
 
@@ -63,10 +65,16 @@ class MaxAffine:
     2.0
     """
 
+    # The labels of the slopes' coordinates, and the index of a hinge's `y`. Old pickles have none.
+    _columns: Axis = None
+    _index: Axis = None
+
     def __init__(self, A: Coefficients, b: Coefficients) -> None:
+        A, columns = _in_one_order(A, "A")
         A, b = _coefficients(A, "A"), _coefficients(b, "b")
         if not 1 <= A.ndim <= 3:
             raise SpecError(f"A has shape {A.shape}, but must be (L, d), or (n, L, d).")
+        self._columns = columns if A.ndim > 1 else None
         A = _reshape(A, {1: (1, *A.shape, 1), 2: (1, *A.shape), 3: A.shape}[A.ndim])
         L = A.shape[1]
         b = _mapped(np.ones((L, 1)), b, (L,)) if b.ndim == 0 else b
@@ -83,10 +91,20 @@ class MaxAffine:
 
     def __call__(self, xbar: ArrayLike) -> Array | float:
         """The loss at a point, or at one point per row."""
-        points, loss = as_floats(xbar, "xbar"), self._loss.numeric()
+        points, loss = as_floats(xbar, "xbar"), self._matched(columns_of(xbar, "xbar")).numeric()
         rows = np.atleast_2d(points)
         values = _fitted(loss, *rows.shape).scores(rows[:, None]).mid.max(axis=2)[:, 0]
         return values if points.ndim == 2 else float(values[0])
+
+    def _matched(self, columns: Axis) -> Loss:
+        """The pieces, with their slopes in the order of these ``columns``."""
+        loss, order = self._loss, order_of(self._columns, columns, "The loss")
+        if order is None:
+            return loss
+        if loss.theta is None:
+            return replace(loss, A=loss.A[:, :, np.array(order)])
+        slopes = np.arange(loss.A.mid.size).reshape(loss.A.shape)[:, :, order].ravel()
+        return replace(loss, theta=loss.theta[np.r_[slopes, len(slopes) : loss.theta.size]])
 
     def __setstate__(self, state: dict) -> None:
         if old := state.get("_pieces"):
@@ -116,6 +134,7 @@ def hinge(w: Coefficients, y: ArrayLike, *, intercept: Coefficients = 0) -> MaxA
     >>> hinge([1, 2], +1)([0.25, 0.25])
     0.25
     """
+    columns, index = columns_of(w, "w"), as_axis(index_of(y, "y"))
     w, c, y = _coefficients(w, "w"), _coefficients(intercept, "intercept"), as_floats(y, "y")
     if w.ndim > 2 or (w.ndim == 2 and w.shape[0] != 1) or c.size != 1:
         raise SpecError(
@@ -126,7 +145,9 @@ def hinge(w: Coefficients, y: ArrayLike, *, intercept: Coefficients = 0) -> MaxA
         raise SpecError("y must be -1 or +1 in hinge. For labels 0 and 1, pass 2 * y - 1.")
     W = _mapped(sp.eye_array(2 * w.size, w.size, k=-w.size), w, (2, w.size))
     b = _mapped(np.array([[0.0], [1.0]]), c, (2,))
-    return multiclass_hinge(W, y > 0, intercept=b)
+    loss = multiclass_hinge(W, y > 0, intercept=b)
+    loss._columns, loss._index = columns, index
+    return loss
 
 
 def multiclass_hinge(W: Coefficients, y: ArrayLike, *, intercept: Coefficients = 0) -> MaxAffine:
@@ -144,6 +165,7 @@ def multiclass_hinge(W: Coefficients, y: ArrayLike, *, intercept: Coefficients =
     >>> multiclass_hinge([[1, 0], [-1, 1], [0, -2]], 0)([0.5, 0.25])
     0.25
     """
+    (W, columns), index = _in_one_order(W, "W"), as_axis(index_of(y, "y"))
     W, c, y = _coefficients(W, "W"), _coefficients(intercept, "intercept"), as_floats(y, "y")
     if W.ndim != 2 or c.shape not in ((), W.shape[:1]):
         raise SpecError(
@@ -156,6 +178,7 @@ def multiclass_hinge(W: Coefficients, y: ArrayLike, *, intercept: Coefficients =
         )
     loss = MaxAffine(W, c)
     loss._loss = Hinge(**vars(loss._loss), labels=y.astype(int))
+    loss._columns, loss._index = columns, index
     return loss
 
 
@@ -198,17 +221,26 @@ def misclassification(W: Array, intercept: Array, labels: Array) -> Loss:
     return Loss(Interval(np.zeros((1, L, d))), Interval(1 - label), (beaten,), {"label": label})
 
 
-def read_loss(loss: object, X: Array, shape: tuple[int, ...], row_data: Array | None) -> Loss:
+def read_loss(
+    loss: object,
+    X: Array,
+    shape: tuple[int, ...],
+    row_data: Array | None,
+    labels: Labels = NO_LABELS,
+) -> Loss:
     """Any loss that a user may give, as pieces that fit the rows ``X``."""
     n, d = X.shape
-    if isinstance(loss, MaxAffine | Loss):
-        return _fitted(loss if isinstance(loss, Loss) else loss._loss, n, d)
+    if isinstance(loss, Loss):
+        return _fitted(loss, n, d)
+    if isinstance(loss, MaxAffine):
+        warn_if_shuffled(loss._index, labels.index, "y")
+        return _fitted(loss._matched(labels.columns), n, d)
     if isinstance(loss, _Probability):
         pieces = np.arange(len(loss.regions) + 1)[:, None]
         regions = tuple(
             Condition(c, np.broadcast_to(pieces == k, (len(pieces), c.slack.size)))
             for k, function in enumerate(loss.regions, 1)
-            for c in _region(function, shape, row_data)
+            for c in _region(function, shape, row_data, labels)
         )
         return Loss(
             Interval(np.zeros((1, len(pieces), d))), Interval(1.0 * (pieces.T > 0)), regions
@@ -218,19 +250,25 @@ def read_loss(loss: object, X: Array, shape: tuple[int, ...], row_data: Array | 
             f"The loss must be MaxAffine, a hinge, probability(...) or a function of xbar, not "
             f"{loss!r:.80}. The order of the arguments is (loss, adversary, x)."
         )
-    return _read_function(loss, shape, row_data, n)
+    return _read_function(loss, shape, row_data, n, labels)
 
 
 def _read_function(
-    function: Callable, shape: tuple[int, ...], row_data: Array | None, n: int
+    function: Callable, shape: tuple[int, ...], row_data: Array | None, n: int, labels: Labels
 ) -> Loss:
     """The loss that a function of ``xbar``, and perhaps of ``row_data``, returns on symbols."""
-    xbar = cp.Variable(shape, name="xbar")
-    data = None if row_data is None else cp.Parameter(row_data.shape[1:], name="row_data")
-    symbols = {"xbar": xbar} | ({} if data is None else {"row_data": data})
-    results = call(function, xbar, row_data=data)
+    symbols = new_symbols(shape, None if row_data is None else row_data.shape[1:], labels)
+    del symbols["x"]
+    xbar = symbols["xbar"]
+    results = call(function, xbar, row_data=symbols.get("row_data"))
     expr = results[0] if len(results) == 1 else results
     expr = cp.Constant(expr) if isinstance(expr, int | float) else expr
+    if isinstance(expr, cp.Expression) and expr.size > 1 and expr.shape == shape and n == 1:
+        raise SpecError(
+            f"{quote(expr)}: a loss must be one scalar, and x is read as one point with "
+            f"{xbar.size} coordinates. If they are {xbar.size} samples of one number, pass them as "
+            "rows: x[:, None], for an array x. If they are coordinates, combine their losses."
+        )
     if not isinstance(expr, cp.Expression) or expr.size != 1:
         raise SpecError(
             f"{quote(expr)}: a loss must be one scalar CVXPY expression. Combine entries with "
@@ -258,10 +296,12 @@ def _with_sharing(tree: Node) -> Node:
 
 
 def _region(
-    function: Callable, shape: tuple[int, ...], row_data: Array | None
+    function: Callable, shape: tuple[int, ...], row_data: Array | None, labels: Labels
 ) -> tuple[Constraint, ...]:
-    run = partial(call, function)
-    region = symbolic(lambda xbar, _, data: run(xbar, row_data=data), shape, row_data)
+    def constraints(xbar: cp.Expression, _: cp.Expression, data: cp.Expression | None) -> list:
+        return only_constraints(call(function, xbar, row_data=data), function)
+
+    region = symbolic(constraints, shape, row_data, labels)
     for c in region:
         if c.moments:
             raise c.error("a region is a set of points. Move E(...) to the adversary.")
@@ -283,6 +323,14 @@ def _fitted(loss: Loss, n: int, d: int) -> Loss:
     return (
         replace(loss, labels=np.broadcast_to(loss.labels, n)) if isinstance(loss, Hinge) else loss
     )
+
+
+def _in_one_order(slopes: Coefficients, name: str) -> tuple[Coefficients, Axis]:
+    """A table or a list of slopes, and the labels of their coordinates."""
+    if not isinstance(slopes, list | tuple):
+        return slopes, columns_of(slopes, name)
+    columns = next(filter(None, (columns_of(slope, name) for slope in slopes)), None)
+    return matched(slopes, name, columns), columns
 
 
 def _coefficients(value: Coefficients, name: str) -> "Array | Symbolic":

@@ -1,5 +1,6 @@
 """Named adversaries. Each is an ordinary spec, and gets its speed from its structure alone."""
 
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any, ClassVar, TypeAlias
 
@@ -11,12 +12,19 @@ from advsvm.errors import SpecError
 from advsvm.spec.adversary import Adversary, E, outer
 from advsvm.spec.arrays import as_floats
 from advsvm.spec.atoms import Frozen
+from advsvm.spec.covariances import as_covariance
+from advsvm.spec.frames import Axis, columns_of
+from advsvm.spec.labels import by_name, matched, matched_square
 from advsvm.spec.parameters import is_parametric
-from advsvm.spec.trees import square_root
+from advsvm.spec.symbols import columns_of_symbol
 
 _RULES = ("auto", "neighbors")
+_FOR_MANY_SIZES = (
+    " For one per column, set it to 1 and pass them as scale=. For one per row, write an Adversary "
+    "whose function takes row_data."
+)
 
-Scale = ArrayLike | str | None
+Scale = ArrayLike | Mapping | str | None
 Size: TypeAlias = float | cp.Expression
 
 
@@ -34,10 +42,8 @@ class _Preset(Adversary):
                 value = np.zeros(value.shape)
             number = as_floats(value, name, infinite=name == "p")
             if number.ndim:
-                raise SpecError(
-                    f"{name} must be one number, but has shape {number.shape}. For one per row, "
-                    "write an Adversary whose function takes row_data."
-                )
+                remedy = "" if name == "p" else _FOR_MANY_SIZES
+                raise SpecError(f"{name} must be one number, but has shape {number.shape}.{remedy}")
             if number < least:
                 what = "at least 1" if least else "non-negative"
                 raise SpecError(f"{name} must be {what}, but it is {value!r}.")
@@ -59,10 +65,13 @@ class _Scaled(_Preset):
         super()._check(params)
         scale = params["scale"]
         if isinstance(scale, str) and scale != "row_data":
-            raise SpecError(f'scale must be an array of shape (d,) or "row_data", not {scale!r}.')
+            raise SpecError(
+                'scale must be an array of shape (d,), a mapping by column or "row_data", not '
+                f"{scale!r}."
+            )
         if scale is None or isinstance(scale, str):
             return
-        scale = as_floats(scale, "scale")
+        scale = as_floats(_entries(scale), "scale")
         if scale.ndim != 1:
             raise SpecError(
                 f"scale has shape {scale.shape}, but needs one number for each column. For one "
@@ -70,6 +79,11 @@ class _Scaled(_Preset):
             )
         if (scale < 0).any():
             raise SpecError("scale has negative entries. Use 0 to freeze a column.")
+
+    def _matched(self, columns: Axis, d: int) -> dict[str, Any]:
+        if self.scale is None or isinstance(self.scale, str):
+            return self._params
+        return {**self._params, "scale": column_scales(self.scale, columns, d)}
 
     def _constraints(
         self, xbar: cp.Expression, x: cp.Expression, row_data: cp.Expression | None
@@ -80,12 +94,7 @@ class _Scaled(_Preset):
         if isinstance(self.scale, str):
             scale, frozen = _scale_of_each_entry(row_data, xbar.shape)
             return [*mean, self._bound((xbar - x) / scale), cp.multiply(frozen, xbar - x) == 0]
-        scale = as_floats(self.scale, "scale")
-        if scale.size != xbar.size:
-            raise SpecError(
-                f"scale has {scale.size} entries, but a point has {xbar.size} coordinates. Give "
-                "one for each, with 0 for a column that is exact."
-            )
+        scale = column_scales(self.scale, columns_of_symbol(xbar), xbar.size)
         if scale.all():
             return [*mean, self._bound((xbar - x) / scale.reshape(xbar.shape))]
         if not scale.any():
@@ -104,6 +113,27 @@ class _Scaled(_Preset):
         for name, default in self._DEFAULTS.items():
             text = text.replace(f", {name}={default}", "")
         return text
+
+
+def _entries(value: Any) -> Any:
+    return [*value.values()] if isinstance(value, Mapping) else value
+
+
+def column_scales(scale: ArrayLike | Mapping, columns: Axis, d: int) -> np.ndarray:
+    """A scale for each of ``d`` coordinates. One that goes by name freezes those that it omits."""
+    if isinstance(scale, Mapping):
+        return by_name(scale, "scale", columns, d, fill=0.0)
+    numbers, names = as_floats(scale, "scale"), columns_of(scale, "scale")
+    if names and names != columns and (columns or len(numbers) != d):
+        if len(set(names)) < len(names):
+            raise SpecError("scale names a column twice. Give each one number.")
+        return by_name(dict(zip(names, numbers)), "scale", columns, d, fill=0.0)
+    if len(numbers) != d:
+        raise SpecError(
+            f"scale has {len(numbers)} entries, but a point has {d} coordinates. Give one for "
+            "each, with 0 for a column that is exact."
+        )
+    return numbers
 
 
 def _scale_of_each_entry(
@@ -143,9 +173,10 @@ class MeanNorm(_Scaled):
         In the units of the data. The two rules work only in an estimator.
     p : float
         From 1 to ``np.inf``.
-    scale : array of shape (d,) or "row_data", optional
-        The bound is on ``δ / scale``, and 0 freezes a column. With ``"row_data"``, the array that
-        is passed as ``row_data`` holds a scale for each entry.
+    scale : array of shape (d,), mapping or "row_data", optional
+        The bound is on ``δ / scale``, and 0 freezes a column. A mapping or Series goes by the
+        columns' names, and freezes those that it omits. With ``"row_data"``, the array that is
+        passed as ``row_data`` holds a scale for each entry.
 
     Examples
     --------
@@ -171,7 +202,7 @@ class MeanSquare(_Scaled):
     ----------
     sigma : float or cvxpy.Parameter
         A variance summed over the coordinates, not a standard deviation.
-    scale : array of shape (d,) or "row_data", optional
+    scale : array of shape (d,), mapping or "row_data", optional
         As in `MeanNorm`.
 
     Examples
@@ -196,8 +227,8 @@ class Covariance(_Preset):
 
     Parameters
     ----------
-    S : array or cvxpy.Parameter of shape (d, d)
-        Symmetric and positive semidefinite.
+    S : array, DataFrame or cvxpy.Parameter of shape (d, d)
+        Symmetric and positive semidefinite, to within its own rounding.
 
     Examples
     --------
@@ -209,15 +240,15 @@ class Covariance(_Preset):
         super().__init__(S=S)
 
     def _check(self, params: dict[str, Any]) -> None:
-        S = params["S"]
+        S = matched_square(params["S"], "S", None)
         S = np.zeros(S.shape) if is_parametric(S) else as_floats(S, "S")
         S = S.reshape(1, 1) if S.size == 1 else S
         if S.ndim != 2 or len(S) != S.shape[1]:
             raise SpecError(f"S must be a (d, d) matrix, but has shape {S.shape}. Try np.diag(S).")
-        if (np.abs(S - S.T) > 1e-9 * np.sqrt(np.abs(np.outer(np.diag(S), np.diag(S))))).any():
-            raise SpecError("S is not symmetric. Pass a covariance matrix, or (S + S.T) / 2.")
-        if square_root(S) is None:
-            raise SpecError("S is not positive semidefinite. Clip its eigenvalues at zero.")
+        as_covariance(S, "S")
+
+    def _matched(self, columns: Axis, d: int) -> dict[str, Any]:
+        return {"S": matched_square(self.S, "S", columns)}
 
     @staticmethod
     def _spec(xbar: cp.Expression, x: cp.Expression, S: cp.Expression) -> list:
@@ -244,7 +275,7 @@ class Wasserstein(_Scaled):
         The norm that measures a move, from 1 to ``np.inf``.
     order : 1 or 2
         The type of the ball. With 2, the constraint is ``E ‖δ‖_p² <= radius²``.
-    scale : array of shape (d,) or "row_data", optional
+    scale : array of shape (d,), mapping or "row_data", optional
         As in `MeanNorm`.
 
     Examples
@@ -296,7 +327,7 @@ class Ball(_Scaled):
         A parameter counts at its current value, and so cannot enter a program.
     p : float
         From 1 to ``np.inf``.
-    scale : array of shape (d,) or "row_data", optional
+    scale : array of shape (d,), mapping or "row_data", optional
         As in `MeanNorm`.
 
     Examples
@@ -318,7 +349,7 @@ class Box(_Preset):
 
     Parameters
     ----------
-    lower, upper : float or array of shape (d,)
+    lower, upper : float, array of shape (d,), or mapping with every column's name
         Entries may be infinite.
 
     Examples
@@ -327,18 +358,27 @@ class Box(_Preset):
     MeanSquare(sigma=0.5) & Box(lower=0, upper=1)
     """
 
-    def __init__(self, lower: ArrayLike, upper: ArrayLike) -> None:
+    def __init__(self, lower: ArrayLike | Mapping, upper: ArrayLike | Mapping) -> None:
         super().__init__(lower=lower, upper=upper)
 
     def _check(self, params: dict[str, Any]) -> None:
-        lower, upper = (as_floats(params[k], k, infinite=True) for k in ("lower", "upper"))
+        lower, upper = (as_floats(_entries(v), k, infinite=True) for k, v in params.items())
         if lower.ndim > 1 or upper.ndim > 1 or len({lower.size, upper.size} - {1}) > 1:
             raise SpecError(
                 f"lower and upper have shapes {lower.shape} and {upper.shape}. Each must be a "
                 "number, or hold one number per coordinate."
             )
-        if (lower > upper).any():
-            raise SpecError("The box is empty, since lower exceeds upper. Swap or widen them.")
+        # Which entries face each other may depend on the labels of x.
+        if not any(isinstance(v, Mapping) or columns_of(v, k) for k, v in params.items()):
+            _refuse_empty_box(lower, upper)
+
+    def _matched(self, columns: Axis, d: int) -> dict[str, Any]:
+        return {
+            name: by_name(v, name, columns, d)
+            if isinstance(v, Mapping)
+            else matched(v, name, columns)
+            for name, v in self._params.items()
+        }
 
     @staticmethod
     def _spec(xbar: cp.Expression, x: cp.Expression, lower: ArrayLike, upper: ArrayLike) -> list:
@@ -348,4 +388,10 @@ class Box(_Preset):
                 f"The box has {max(lower.size, upper.size)} bounds, but a point has {xbar.size} "
                 "coordinates. Give one bound for each, or a single number."
             )
+        _refuse_empty_box(lower, upper)
         return [lower <= xbar, xbar <= upper]
+
+
+def _refuse_empty_box(lower: np.ndarray, upper: np.ndarray) -> None:
+    if (lower > upper).any():
+        raise SpecError("The box is empty, since lower exceeds upper. Swap or widen them.")

@@ -13,6 +13,7 @@ from advsvm.spec.arrays import as_floats
 from advsvm.spec.domains import imposed
 from advsvm.spec.evaluation import Evaluator, IntervalEvaluator
 from advsvm.spec.interval import Array, Interval, where
+from advsvm.spec.labels import NO_LABELS, Labels, listed, read_labels
 from advsvm.spec.losses import read_loss
 from advsvm.spec.nodes import Node, constant, rewritten
 from advsvm.spec.pieces import Loss
@@ -37,7 +38,9 @@ class Problem:
     weights
         Positive, of shape ``(n,)``. The mean over the rows is weighted by them.
     names
-        The numbers by which the user knows the rows, or None for a single point.
+        The labels or numbers by which the user knows the rows, or None for a single point.
+    labels
+        Those of the user's table. Everything here is already in their order.
     """
 
     constraints: tuple[Constraint, ...]
@@ -47,6 +50,7 @@ class Problem:
     row_data: Array | None
     weights: Array
     names: Array | None = None
+    labels: Labels = NO_LABELS
 
     @property
     def n(self) -> int:
@@ -116,7 +120,7 @@ class Problem:
 
     def where(self, rows: Array) -> str:
         """Words for the first of the marked rows."""
-        return "" if self.names is None else f" on row {self.names[np.argmax(rows)]}"
+        return "" if self.names is None else f" on row {listed([self.names[np.argmax(rows)]])}"
 
     def on(self, points: Array, weights: Array | None = None, pool: bool = False) -> Evaluator:
         """Evaluate on ``points`` ``(n, m, d)``: as distributions with ``weights``, else one by one.
@@ -170,35 +174,46 @@ def pose(
     row_data: ArrayLike | None = None,
     weights: Array | None = None,
     names: Array | None = None,
+    labels: Labels | None = None,
 ) -> Problem:
-    """Read and check what a user gives, for a scalar, a point ``(d,)`` or rows ``(n, d)``."""
-    return checked_constraints(read_problem(trace, loss, adversary, x, row_data, weights, names))
+    """Read and check what a user gives, for a scalar, a point ``(d,)`` or rows ``(n, d)``.
+
+    ``labels`` are for arrays that were taken from a table. By default they are those of ``x``.
+    """
+    problem = read_problem(trace, loss, adversary, x, row_data, weights, names, labels)
+    return checked_constraints(problem)
 
 
 def read_problem(
-    tracer: Callable[[Adversary, tuple[int, ...], Array | None], tuple[Constraint, ...]],
+    tracer: Callable[[Adversary, tuple[int, ...], Array | None, Labels], tuple[Constraint, ...]],
     loss: object,
     adversary: Adversary,
     x: ArrayLike,
     row_data: ArrayLike | None = None,
     weights: Array | None = None,
     names: Array | None = None,
+    labels: Labels | None = None,
 ) -> Problem:
     """The problem with the constraints that the ``tracer`` finds, whose numbers are unchecked."""
     X = as_floats(x, "x")
     if X.ndim > 2:
         raise SpecError(f"x has shape {X.shape}. Pass a scalar, a point (d,) or rows (n, d).")
     shape, n = X.shape[-1:], len(X) if X.ndim == 2 else 1
+    if labels is None:
+        labels, row_data = read_labels(x, row_data)
     data = None
     if row_data is not None:
         data = as_floats(row_data, "row_data", infinite=True)
         data = data if X.ndim == 2 else data[None]
         if data.shape[:1] != (n,):
             raise SpecError(f"row_data has shape {data.shape}, but needs {n} rows, as x has.")
-    names = np.arange(n) if names is None and X.ndim == 2 else names
+    names = labels.rows(n) if names is None and X.ndim == 2 else names
     weights, X = np.ones(n) if weights is None else weights, X.reshape(n, -1)
-    constraints = tracer(adversary, shape, data)
-    return Problem(constraints, read_loss(loss, X, shape, data), shape, X, data, weights, names)
+    constraints, pieces = (
+        tracer(adversary, shape, data, labels),
+        read_loss(loss, X, shape, data, labels),
+    )
+    return Problem(constraints, pieces, shape, X, data, weights, names, labels)
 
 
 def checked_constraints(problem: Problem) -> Problem:

@@ -10,11 +10,14 @@ import numpy as np
 from advsvm.errors import SpecError
 from advsvm.spec.adversary import Adversary, with_current_values
 from advsvm.spec.atoms import Indicator
+from advsvm.spec.covariances import as_covariance
 from advsvm.spec.events import as_comparison, spelled_out
 from advsvm.spec.interval import Array
+from advsvm.spec.labels import NO_LABELS, Labels
 from advsvm.spec.nodes import Node, difference
 from advsvm.spec.parameters import Bound, Values, current_values, parameters_in
-from advsvm.spec.trees import own_shape, quote, read_constraint, with_values
+from advsvm.spec.symbols import new_symbols
+from advsvm.spec.trees import own_shape, quote, read_constraint, substituted, with_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,15 +109,15 @@ class Condition:
 
 
 def trace(
-    adversary: Adversary, shape: tuple[int, ...], row_data: Array | None
+    adversary: Adversary, shape: tuple[int, ...], row_data: Array | None, labels: Labels = NO_LABELS
 ) -> tuple[Constraint, ...]:
     """The adversary's constraints on points of one shape, at its parameters' current values."""
-    constraints = trace_with_parameters(with_current_values(adversary), shape, row_data)
+    constraints = trace_with_parameters(with_current_values(adversary), shape, row_data, labels)
     return tuple(at_values(c) if "given" in c.slack.uses else c for c in constraints)
 
 
 def trace_with_parameters(
-    adversary: Adversary, shape: tuple[int, ...], row_data: Array | None
+    adversary: Adversary, shape: tuple[int, ...], row_data: Array | None, labels: Labels = NO_LABELS
 ) -> tuple[Constraint, ...]:
     """The same with the parameters left in. A constraint that has any is checked by `at_values`."""
     if not isinstance(adversary, Adversary):
@@ -126,7 +129,7 @@ def trace_with_parameters(
     def constraints(*symbols: cp.Expression) -> list[cp.Constraint]:
         return [c for written in adversary._constraints(*symbols) for c in spelled_out(written)]
 
-    found = _on_symbols(constraints, shape, row_data)
+    found = _on_symbols(constraints, shape, row_data, labels)
     return tuple(c if _has_only_parameters(c) else _checked(c) for c in found)
 
 
@@ -145,28 +148,27 @@ def _has_only_parameters(c: Constraint) -> bool:
 
 
 def symbolic(
-    function: Callable[..., Iterable[object]], shape: tuple[int, ...], row_data: Array | None
+    function: Callable[..., Iterable[object]],
+    shape: tuple[int, ...],
+    row_data: Array | None,
+    labels: Labels = NO_LABELS,
 ) -> tuple[Constraint, ...]:
     """Read the constraints that ``function(xbar, x, row_data)`` returns on fresh symbols."""
-    return tuple(map(_checked, _on_symbols(function, shape, row_data)))
+    return tuple(map(_checked, _on_symbols(function, shape, row_data, labels)))
 
 
 def _on_symbols(
-    function: Callable[..., Iterable[object]], shape: tuple[int, ...], row_data: Array | None
+    function: Callable[..., Iterable[object]],
+    shape: tuple[int, ...],
+    row_data: Array | None,
+    labels: Labels,
 ) -> Iterator[Constraint]:
-    xbar, x = cp.Variable(shape, name="xbar"), cp.Parameter(shape, name="x")
-    data = None if row_data is None else cp.Parameter(row_data.shape[1:], name="row_data")
-    symbols = {"xbar": xbar, "x": x} | ({} if data is None else {"row_data": data})
-    return (_constraint(written, symbols) for written in function(xbar, x, data))
+    symbols = new_symbols(shape, None if row_data is None else row_data.shape[1:], labels)
+    written = function(symbols["xbar"], symbols["x"], symbols.get("row_data"))
+    return (_constraint(c, symbols) for c in written)
 
 
 def _constraint(written: cp.Constraint, symbols: dict[str, cp.Expression]) -> Constraint:
-    if not isinstance(written, cp.Constraint):
-        raise SpecError(
-            f"{quote(written)}: this is a {type(written).__name__}, not a constraint. Return a "
-            "list of comparisons that involve xbar, such as [E(xbar) == x], and convert pandas "
-            "objects with .to_numpy()."
-        )
     leaves = {id(symbol): name for name, symbol in symbols.items()}
     written = as_comparison(written)
     try:
@@ -178,7 +180,30 @@ def _constraint(written: cp.Constraint, symbols: dict[str, cp.Expression]) -> Co
 def _checked(c: Constraint) -> Constraint:
     if fault := _fault(c):
         raise c.error(fault)
-    return c
+    return _with_clean_covariance(c)
+
+
+def _with_clean_covariance(c: Constraint) -> Constraint:
+    """In ``E(outer(v)) << S`` or ``== S``, take the rounding out of ``S``, or refuse it."""
+    moment, bound = (
+        (c.right, c.left) if c.relation == "==" and c.right.random else (c.left, c.right)
+    )
+    if c.relation == "<=" or bound.op != "const" or not _is_mean_of_outer_square(moment):
+        return c
+    if bound.shape != moment.shape or not np.isfinite(bound.data).all():
+        return c
+    clean = as_covariance(bound.data, f"The bound on {quote(moment.source)}")
+    if clean is bound.data:
+        return c
+    return _constraint(substituted(c.written, {id(bound.source): cp.Constant(clean)}), c.symbols)
+
+
+def _is_mean_of_outer_square(node: Node) -> bool:
+    if node.op != "E" or node.args[0].op != "matmul" or node.size == 1:
+        return False
+    column, row = node.args[0].args
+    reshaped = column.op == row.op == "linear" and column.shape == (row.size, 1)
+    return reshaped and (column.data != row.data).nnz == 0 and column.args[0].same(row.args[0])
 
 
 def _fault(c: Constraint) -> str | None:
