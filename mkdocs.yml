@@ -15,6 +15,7 @@ nav:
       - rsome.md
   - Worst cases:
       - adversaries.md
+      - tables.md
       - sums.md
       - certificates.md
       - derivations.md

@@ -94,7 +94,8 @@ def only_constraints(results: list, function: Callable) -> list:
                 f"{quote(item)}: the item at index {position} of what "
                 f"{getattr(function, '__name__', 'the function')}() returns is a "
                 f"{type(item).__name__}, not a constraint. Return one flat list of comparisons "
-                "that involve xbar, such as [E(xbar) == x], and convert tables with .to_numpy()."
+                "that involve xbar, such as [E(xbar) == x]. Pass pandas objects as keywords of "
+                "Adversary, or convert them with .to_numpy()."
             )
     return results
 
