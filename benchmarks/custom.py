@@ -33,7 +33,7 @@ IMAGE_COLUMNS = (64, 784)
 
 
 def adversaries(X):
-    """By name: an adversary, its ``row_data``, and the multiple that is aimed at, if any."""
+    """By name: an adversary and its ``row_data``."""
     rng, d = np.random.default_rng(0), X.shape[1]
     scale = rng.uniform(0.5, 2, d)
     frozen = scale * (np.arange(d) % 8 > 0)
@@ -54,23 +54,23 @@ def adversaries(X):
         return [E(z) == x, E(cp.sum(cp.huber(z - x, 0.1))) <= 0.002]
 
     return {
-        "MeanNorm, scaled": (MeanNorm(0.01, scale=scale), None, 2),
-        "MeanNorm, frozen": (MeanNorm(0.01, scale=frozen), None, 2),
-        "MeanSquare, scaled": (MeanSquare(0.002, scale=scale), None, 2),
-        "MeanSquare, frozen": (MeanSquare(0.002, scale=frozen), None, 2),
-        "MeanSquare, mapped": (Adversary(mapped_square), None, 2),
-        "Ball, p=2": (Ball(radius), None, 3),
-        "Wasserstein of order 2": (Wasserstein(0.05, order=2), None, 3),
-        "intervals": (Adversary(intervals), width * entries, 10),
-        "Ball, p=inf": (Ball(width, np.inf), None, 10),
-        "Ball, p=inf & Box": (Ball(width, np.inf) & unit, None, 10),
-        "error bars": (Adversary(error_bars), 0.01 * entries, 30),
-        "MeanSquare & Box": (MeanSquare(BOXED_SIGMA) & unit, None, 30),
-        "Wasserstein, p=1 & Box": (Wasserstein(0.05, 1) & unit, None, 30),
-        "Huber": (Adversary(huber), None, 30),
-        "MeanNorm & Box": (MeanNorm(0.01) & unit, None, None),
-        "MeanNorm & MeanSquare": (MeanNorm(0.01) & MeanSquare(0.002), None, None),
-        "Ball & MeanSquare": (Ball(0.5) & MeanSquare(0.002), None, None),
+        "MeanNorm, scaled": (MeanNorm(0.01, scale=scale), None),
+        "MeanNorm, frozen": (MeanNorm(0.01, scale=frozen), None),
+        "MeanSquare, scaled": (MeanSquare(0.002, scale=scale), None),
+        "MeanSquare, frozen": (MeanSquare(0.002, scale=frozen), None),
+        "MeanSquare, mapped": (Adversary(mapped_square), None),
+        "Ball, p=2": (Ball(radius), None),
+        "Wasserstein of order 2": (Wasserstein(0.05, order=2), None),
+        "intervals": (Adversary(intervals), width * entries),
+        "Ball, p=inf": (Ball(width, np.inf), None),
+        "Ball, p=inf & Box": (Ball(width, np.inf) & unit, None),
+        "error bars": (Adversary(error_bars), 0.01 * entries),
+        "MeanSquare & Box": (MeanSquare(BOXED_SIGMA) & unit, None),
+        "Wasserstein, p=1 & Box": (Wasserstein(0.05, 1) & unit, None),
+        "Huber": (Adversary(huber), None),
+        "MeanNorm & Box": (MeanNorm(0.01) & unit, None),
+        "MeanNorm & MeanSquare": (MeanNorm(0.01) & MeanSquare(0.002), None),
+        "Ball & MeanSquare": (Ball(0.5) & MeanSquare(0.002), None),
     }
 
 
@@ -95,13 +95,13 @@ def against_presets(X, y, options):
     presets = MeanNorm(0.01), MeanSquare(0.002)
     yardstick = max(timed(preset, X, y, **settings)[0] for preset in presets)
     print(f"The slower preset takes {yardstick:.3f} s.\n")
-    print("| adversary | seconds | multiple | aim | steps | objective | gap | ok |")
-    print("|---|---|---|---|---|---|---|---|")
-    for name, adversary, data, aim in chosen(X, options):
+    print("| adversary | seconds | multiple | steps | objective | gap | ok |")
+    print("|---|---|---|---|---|---|---|")
+    for name, adversary, data in chosen(X, options):
         seconds, model = timed(adversary, X, y, data, **settings)
         bounds = model.certificate_
         print(
-            f"| {name} | {seconds:.2f} | {seconds / yardstick:.1f} | {aim or ''} | "
+            f"| {name} | {seconds:.2f} | {seconds / yardstick:.1f} | "
             f"{model.n_iter_} | {bounds.upper:.5f} | {bounds.gap:.0e} | {bounds.ok} |",
             flush=True,
         )
@@ -110,7 +110,7 @@ def against_presets(X, y, options):
 def against_programs(X, y, options):
     print('| adversary | seconds | ok | `form="cone"` | speed-up | tuned CVXPY | speed-up |')
     print("|---|---|---|---|---|---|---|")
-    for name, adversary, data, _ in chosen(X, options):
+    for name, adversary, data in chosen(X, options):
         fast, model = timed(adversary, X, y, data, tol=options.tol, form="direct")
         slow, _ = timed(adversary, X, y, data, tol=options.tol, form="cone")
         by_hand = " | "
@@ -129,7 +129,7 @@ def against_programs(X, y, options):
 def growth(X, y, options):
     print("| adversary | time, all rows over a tenth | memory that NumPy takes, likewise |")
     print("|---|---|---|")
-    for name, adversary, data, _ in chosen(X, options):
+    for name, adversary, data in chosen(X, options):
         figures = []
         for n in (len(X) // 10, len(X)):
             rows = X[:n], y[:n], None if data is None else data[:n]

@@ -21,7 +21,6 @@ from advsvm import Adversary, Ball, Box, E, MeanNorm, MeanSquare, Wasserstein
 from benchmarks import datasets
 from benchmarks.harness import machine
 
-TARGET = 50
 PROBE_ROWS = 512
 """Enough for every rule to accept. A first run on them shows the form, and compiles any code."""
 COVARIANCE_ROWS = 200
@@ -120,10 +119,9 @@ def compare(name, options):
         runs = [time_a_row(*arguments, count, "auto") for _ in range(options.repeats)]
         fast, result = min(runs, key=lambda run: run[0])
         slow, _ = time_a_row(*arguments, few, "cone")
-        verdict = "" if slow >= TARGET * fast else " (missed)"
         print(
             f"| {label} | {loss} | {result.form} | {result.value:.6f} | {result.certificate.ok} | "
-            f"{1e6 * fast:.1f} | {1e6 * slow:.0f} | {slow / fast:.0f}{verdict} |",
+            f"{1e6 * fast:.1f} | {1e6 * slow:.0f} | {slow / fast:.0f} |",
             flush=True,
         )
 

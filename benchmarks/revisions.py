@@ -49,14 +49,14 @@ def in_checkout(checkout, pickled):
 
 
 def all_cases(directory, grids):
-    """advsvm's side of each target, then the classical SVM, then single calls."""
-    from benchmarks import classical, jobs, targets
+    """advsvm's side of each section, then the classical SVM, then single calls."""
+    from benchmarks import classical, comparisons, jobs
 
     cases = []
-    for group, target in targets.TARGETS.items():
-        if target is targets.imports:
+    for group, section in comparisons.SECTIONS.items():
+        if section is comparisons.imports:
             continue
-        for job, arguments in _jobs_of(target, directory):
+        for job, arguments in _jobs_of(section, directory):
             if job is jobs.worst_case:
                 rows, kind, sigma, form = arguments
                 cases.append(Case(group, f"{rows:,} rows, {kind}({sigma}), {form}", job, arguments))
@@ -71,20 +71,20 @@ def all_cases(directory, grids):
     return cases + [Case("single", name, jobs.single_call, (name,)) for name in jobs.SINGLE_CALLS]
 
 
-def _jobs_of(target, directory):
-    """The jobs that a target asks for, without running them."""
+def _jobs_of(section, directory):
+    """The jobs that a section asks for, without running them."""
     asked = []
 
     def record(job, *arguments, **limits):
         asked.append((job, arguments))
         return {"stopped": "not run"}
 
-    list(target(record, directory))
+    list(section(record, directory))
     return list(dict.fromkeys(asked))
 
 
 def _only_in_a_grid(group, sigma, tol):
-    """Whether a fit is one that its target runs only to choose ``sigma``, or to confirm 1e-6."""
+    """Whether a fit is one that its section runs only to choose ``sigma``, or to confirm 1e-6."""
     if group == "liblinear":
         return tol == 1e-6
     return group in ("unscaled", "text") and sigma != 0.001
@@ -131,7 +131,7 @@ def main():
     parser.add_argument(
         "--grids",
         action="store_true",
-        help="add the fits that the targets run only to choose sigma or to confirm 1e-6",
+        help="add the fits that the sections run only to choose sigma or to confirm 1e-6",
     )
     parser.add_argument("--list", action="store_true", help="print the cases' names, and stop")
     options = parser.parse_intermixed_args()

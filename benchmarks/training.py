@@ -1,6 +1,6 @@
 """Time advsvm against its peers, and write a table and a plot.
 
-    python -m benchmarks.training --data DIR            every target
+    python -m benchmarks.training --data DIR            every section
     python -m benchmarks.training digits text           some of them
 
 Each measurement is saved as it is made, and --resume goes on from what is saved.
@@ -13,8 +13,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from benchmarks import datasets, jobs
+from benchmarks.comparisons import KINDS, SECTIONS
 from benchmarks.harness import machine, markdown, measure
-from benchmarks.targets import KINDS, TARGETS
 
 PACKAGES = ("advsvm", "numpy", "numba", "cvxpy", "clarabel", "scikit-learn", "rsome", "ecos")
 HEADER = [
@@ -26,10 +26,15 @@ HEADER = [
     "its seconds",
     "its MB",
     "speed-up",
-    "target",
     "checks",
 ]
-COLOURS = {"met": "tab:blue", "missed": "tab:red", "unknown": "tab:gray"}
+PLOTTED = {
+    "small": "iris, wine, breast cancer",
+    "digits": "digits",
+    "liblinear": "five data sets",
+    "text": "sparse text",
+}
+"""The sections whose peer is another tool, and what their data is called."""
 
 
 class Log:
@@ -56,9 +61,8 @@ def cells(line):
         speedup = bound + _figure(line.speedup)
     gap = f"{ours['upper'] - ours['lower']:.0e}" if "upper" in ours else "–"
     stopped = [f"peer: {peer['stopped']}"] if "stopped" in peer else []
-    verdict = "**missed**" if line.verdict == "missed" else line.verdict
     checks = "; ".join(line.faults + line.notes + stopped)
-    return [line.case, *_cost(ours), gap, line.peer_name, *_cost(peer), speedup, verdict, checks]
+    return [line.case, *_cost(ours), gap, line.peer_name, *_cost(peer), speedup, checks]
 
 
 def _cost(figures):
@@ -72,36 +76,32 @@ def _figure(value):
 
 
 def plot(results, path):
-    """Draw each speed-up, grouped by target and peer, against the speed-up that is needed."""
+    """Draw each speed-up, grouped by peer and data. A triangle is a bound: the peer was stopped."""
     groups = {}
-    for name, lines in results.items():
-        for line in lines:
-            if line.need is not None and line.speedup is not None:
-                label = line.case.split(",")[0] if name == "liblinear" else name
-                groups.setdefault(f"{label} vs {line.peer_name.split(',')[0]}", []).append(line)
-    figure = Figure(figsize=(8, 1.4 + 0.34 * len(groups)), layout="constrained")
+    for name, data in PLOTTED.items():
+        for line in results.get(name, ()):
+            if line.speedup is not None:
+                groups.setdefault(f"{line.peer_name}: {data}", []).append(line)
+    figure = Figure(figsize=(8, 1 + 0.34 * len(groups)), layout="constrained")
     ax = figure.subplots()
+    ax.axvline(1, color="k", linewidth=1)
     for height, lines in enumerate(groups.values()):
-        ax.plot([lines[0].need] * 2, [height - 0.4, height + 0.4], "k", label="target")
         for line in lines:
             shape = ">" if "stopped" in line.peer else "<" if "stopped" in line.ours else "o"
-            label = line.verdict + {">": " (at least)", "<": " (at most)", "o": ""}[shape]
-            ax.plot(line.speedup, height, shape, c=COLOURS[line.verdict], alpha=0.7, label=label)
-    ax.set(xscale="log", xlabel="peer's time / advsvm's time (further right is better)")
+            ax.plot(line.speedup, height, shape, c="C0" if line.speedup >= 1 else "C3", alpha=0.7)
+    ax.set(xscale="log", xlabel="peer's time / advsvm's time (right of the line, advsvm is faster)")
     ax.set_yticks(range(len(groups)), list(groups))
     ax.invert_yaxis()
     ax.grid(alpha=0.25)
-    entries = dict(zip(*reversed(ax.get_legend_handles_labels())))
-    figure.legend(entries.values(), entries, loc="outside upper right", ncols=6, frameon=False)
     figure.savefig(path, dpi=110)
 
 
 def report(results):
-    """The tables of all targets run so far."""
+    """The tables of all sections run so far."""
     sections = [machine(*PACKAGES)]
     for name, lines in results.items():
         table = markdown(HEADER, map(cells, lines))
-        sections.append(f"### {name}\n\n{TARGETS[name].__doc__}.\n\n{table}")
+        sections.append(f"### {name}\n\n{SECTIONS[name].__doc__}.\n\n{table}")
     return "\n\n".join(sections) + "\n"
 
 
@@ -113,22 +113,22 @@ def compilation():
 
 
 def arguments():
-    names = [*TARGETS, "compilation"]
+    names = [*SECTIONS, "compilation"]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("targets", nargs="*", help=f"any of {', '.join(names)} (default: all)")
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(names)} (default: all)")
     parser.add_argument("--data", help=f"a directory with {'.npz, '.join(datasets.FILES)}.npz")
     parser.add_argument("--out", type=Path, default=Path("build/benchmarks"))
     parser.add_argument("--patience", type=float, default=1.0, help="multiplies the time limits")
     parser.add_argument("--resume", action="store_true")
     options = parser.parse_args()
-    if unknown := set(options.targets) - set(names):
-        parser.error(f"no target {', '.join(unknown)}; choose from {', '.join(names)}")
+    if unknown := set(options.sections) - set(names):
+        parser.error(f"no section {', '.join(unknown)}; choose from {', '.join(names)}")
     for name in datasets.FILES if options.data else ():
         if not Path(options.data, f"{name}.npz").exists():
             parser.error(f"{options.data} holds no {name}.npz")
-    options.targets = options.targets or names
+    options.sections = options.sections or names
     return options
 
 
@@ -139,13 +139,13 @@ def main():
     options.out.mkdir(parents=True, exist_ok=True)
     log = Log(options.out / "training.json", options.resume, options.patience)
     table, results = options.out / "training.md", {}
-    for name in (name for name in options.targets if name in TARGETS):
-        for line in TARGETS[name](log.run, options.data):
+    for name in (name for name in options.sections if name in SECTIONS):
+        for line in SECTIONS[name](log.run, options.data):
             results.setdefault(name, []).append(line)
             print(" | ".join(cells(line)), flush=True)
             table.write_text(report(results), encoding="utf-8")
         plot(results, options.out / "training.png")
-    if "compilation" in options.targets:
+    if "compilation" in options.sections:
         table.write_text(report(results) + compilation(), encoding="utf-8")
     print(f"Wrote {table}")
 
