@@ -10,6 +10,7 @@ nav:
   - index.md
   - Start:
       - tutorial.md
+      - method.md
       - gallery.md
       - recipes.md
       - rsome.md

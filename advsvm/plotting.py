@@ -19,6 +19,7 @@ with needs_extra("plot"):
 __all__ = ["boundary", "bounds", "distribution", "trajectory"]
 
 _LIGHT = 1e-3  # where a supremum is only approached, the atoms with less mass are those that flee
+_BELOW, _ABOVE = 0.13, 0.25  # shares of the height that are kept clear, for masses and the legend
 _NAMED = 3  # coordinates in the name of an axis, at most
 _LABELLED = 12  # atoms, at most
 _LABEL: dict[str, Any] = {
@@ -82,9 +83,12 @@ def distribution(result: Any, row: int = 0, *, margin: float = 0.3, ax: Axes | N
     for k in np.argsort(-weights)[:_LABELLED]:
         mass = f"{weights[k]:.0e}" if far[k] else f"{weights[k]:.3g}"
         ax.annotate(mass, (places[k], heights[k]), (0, -21), **_LABEL)
-    ax.margins(x=0.02, y=0.2)
+    ax.margins(x=0.02)
+    low, high = ax.dataLim.intervaly
+    span = (high - low or 1.0) / (1 - _BELOW - _ABOVE)
+    ax.set_ylim(low - _BELOW * span, low + (1 - _BELOW) * span)
     ax.set_xlabel(_path_name(points, result._labels.columns), parse_math=False)
-    ax.legend(frameon=False, markerscale=0.6)
+    ax.legend(loc="upper center", ncols=2, fontsize="small", frameon=False, markerscale=0.6)
     return ax
 
 

@@ -1,4 +1,4 @@
-"""What training is compared with. Each section is a function that runs its jobs, and yields lines."""
+"""What training is compared with. Each section runs its jobs, and yields lines of a table."""
 
 import tempfile
 from dataclasses import dataclass, field

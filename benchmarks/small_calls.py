@@ -20,7 +20,6 @@ import advsvm as adv
 from advsvm import Adversary, E
 from benchmarks.harness import machine, markdown
 
-
 AGREEMENT = 1e-6  # the default tolerance of a certificate
 
 MEAN, SECOND_MOMENT, ORDER = 10.0, 116.0, 3.0

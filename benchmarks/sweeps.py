@@ -22,7 +22,6 @@ import advsvm as adv
 from advsvm import Adversary, E
 from benchmarks.harness import machine, markdown
 
-
 AGREEMENT = 1e-5  # of the optimum; neither side is solved more finely than Clarabel's defaults
 VALUES = np.logspace(-2, 2, 21)  # times the case's typical value
 

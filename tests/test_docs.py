@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import json
 import re
 from pathlib import Path
 
@@ -62,3 +63,17 @@ def test_the_reference_lists_every_public_name():
     text = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
     listed = set(re.findall(r"^::: .*\.(\w+)$", text, re.MULTILINE))
     assert {*advsvm.__all__, "games", "plotting", "testing"} <= listed
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_stores_its_pictures_and_nothing_of_the_machine(path):
+    """`python notebooks/store.py` writes them."""
+    cells = [cell for cell in json.loads(path.read_bytes())["cells"] if "outputs" in cell]
+    assert [cell["execution_count"] for cell in cells] == list(range(1, len(cells) + 1))
+    assert not any(cell["metadata"] for cell in cells)
+    outputs = [output for cell in cells for output in cell["outputs"]]
+    assert [output.get("data", {}).pop("image/png", None) for output in outputs] != [None] * len(
+        outputs
+    )
+    assert not re.search(r"/(tmp|home|root|usr|Users)/|site-packages|it/s|stderr", str(outputs))
+    assert path.stat().st_size < 200_000

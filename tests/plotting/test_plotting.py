@@ -8,6 +8,7 @@ import cvxpy as cp
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from sklearn.svm import SVC, LinearSVC
 
@@ -155,3 +156,23 @@ def test_without_matplotlib_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ImportError, match=r"\[plot\]"):
         importlib.reload(plotting)
+
+
+@pytest.mark.parametrize("size", [(4, 3), (6.4, 4.8)])
+@pytest.mark.parametrize("region", [lambda z: [z >= 5], lambda z: [cp.abs(z - 2) >= 1.5]])
+def test_the_legend_covers_no_curve(region, size):
+    result = adv.worst_case(adv.probability(region), adv.MeanSquare(1) & adv.Box(0, 9), 2)
+    ax = plotting.distribution(result, ax=plt.subplots(figsize=size, layout="constrained")[1])
+    ax.figure.canvas.draw()
+    legend = ax.get_legend().get_window_extent()
+    assert not any(legend.count_contains(ax.transData.transform(c.get_xydata())) for c in ax.lines)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_axes_bear_the_names_of_the_columns_as_text(library):
+    table = library.DataFrame({"$a_{$": X[:, 0], "b": X[:, 1]})
+    model = adv.RobustSVC(adv.MeanSquare(0.1)).fit(table, Y)
+    result = adv.audit(model, adv.MeanSquare(0.1, scale={"$a_{$": 1}), table, Y)
+    assert plotting.distribution(result).get_xlabel().endswith("in $a_{$")
+    ax = plotting.boundary(model, table, Y, result)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("$a_{$", "b")
