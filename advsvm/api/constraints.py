@@ -26,6 +26,7 @@ from advsvm.spec.losses import read_loss
 from advsvm.spec.pieces import Loss
 from advsvm.spec.problem import Problem
 from advsvm.spec.structure import family, terms
+from advsvm.spec.symbols import NamedConstant
 from advsvm.spec.tracing import Constraint
 from advsvm.spec.trees import cvxpy_slack, expectations, quote
 
@@ -130,7 +131,8 @@ def _violation(
     uncertain: list[cp.Constraint] = []
 
     def largest(xbar: cp.Expression) -> cp.Expression:
-        found = call(region, xbar, row_data=None if data is None else cp.Constant(data))
+        own = None if data is None else NamedConstant(data).named("row_data", problem.labels.data)
+        found = call(region, xbar, row_data=own)
         certain.extend(c for c in found if _leaves_out(c, xbar))
         uncertain.extend([_inequality(c) for c in found if not _leaves_out(c, xbar)])
         if not uncertain:
@@ -141,7 +143,7 @@ def _violation(
 
     cause = None
     try:
-        loss = read_loss(largest, problem.X[:1], problem.shape, None)
+        loss = read_loss(largest, problem.X[:1], problem.shape, None, problem.labels)
         if loss.convex and probes(loss):  # which refuses what is not finite
             return loss
     except SpecError as error:

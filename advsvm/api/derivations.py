@@ -6,7 +6,7 @@ from advsvm.derivation.plan import planned
 from advsvm.derivation.result import Derivation
 from advsvm.derivation.statement import state
 from advsvm.errors import SpecError
-from advsvm.spec.adversary import Adversary
+from advsvm.spec.adversary import Adversary, in_order
 from advsvm.spec.problem import pose
 
 
@@ -51,4 +51,5 @@ def derive(
     if not isinstance(form, str) or form not in ("cone", "lmi"):
         raise SpecError(f'derive has the forms "cone" and "lmi", not {form!r}.')
     problem = pose(loss, adversary, x, row_data).expanded()
+    adversary = in_order(adversary, problem.labels.columns, problem.d)
     return Derivation(planned(state(problem, adversary), form))

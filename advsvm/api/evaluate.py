@@ -127,4 +127,5 @@ def _mirrored(worst: WorstCase, least: float, tol: float) -> BestCase:
         worst.form,
         worst._scale,
         mirrored_curves,
+        worst._labels,
     )

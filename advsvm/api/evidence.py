@@ -22,7 +22,9 @@ from advsvm.solvers.slopes import Prices, complete
 from advsvm.solvers.tally import Tally
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.arrays import as_floats
+from advsvm.spec.frames import as_axis
 from advsvm.spec.interval import Array
+from advsvm.spec.labels import matched_axes, order_of
 from advsvm.spec.problem import Problem, pose
 from advsvm.spec.tracing import Constraint
 
@@ -220,7 +222,8 @@ def _read_distributions(given: object, problem: Problem) -> Atoms:
                 f"The distribution's points have shape {(m, d)}, but a point has {problem.d} "
                 f"coordinates. Give them the shape (m, {problem.d})."
             )
-        points[row, :m], weights[row, :m] = one.points, one.weights
+        order = order_of(one._columns, problem.labels.columns, "The distribution") or slice(None)
+        points[row, :m], weights[row, :m] = one.points[:, order], one.weights
     return Atoms(points, weights, np.zeros(weights.shape, int), np.zeros(problem.n, bool))
 
 
@@ -245,7 +248,10 @@ def _read_multipliers(given: object, problem: Problem) -> Prices:
 
 def _read_price(c: Constraint, entry: ArrayLike, problem: Problem) -> Array:
     """One multiplier may serve all rows. NaN, which a result has for idle entries, counts as 0."""
-    value, own = as_floats(entry, f"The multiplier of {c}", missing=True), c.slack.shape
+    name, own = f"The multiplier of {c}", c.slack.shape
+    by_row = problem.names is not None and np.ndim(entry) > len(own)
+    rows = as_axis(problem.labels.index) if by_row else problem.labels.columns
+    value = as_floats(matched_axes(entry, name, rows, problem.labels.columns), name, missing=True)
     expected = own if c.pooled or problem.names is None else (problem.n, *own)
     if value.shape not in (expected, own) and not value.size == c.slack.size == 1:
         raise c.error(f"its multiplier has shape {value.shape}, but needs {expected}.")

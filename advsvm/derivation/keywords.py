@@ -68,7 +68,7 @@ def with_zero_keywords(adversary: Adversary, problem: Problem) -> tuple[Adversar
 
 def _traced(adversary: Adversary, problem: Problem) -> tuple[Constraint, ...]:
     """Parameters get their values only after the spec has run, so that none is dropped."""
-    constraints = trace_with_parameters(adversary, problem.shape, problem.row_data)
+    constraints = trace_with_parameters(adversary, problem.shape, problem.row_data, problem.labels)
     return tuple(at_values(c) if "given" in c.slack.uses else c for c in constraints)
 
 

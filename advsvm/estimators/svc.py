@@ -152,7 +152,8 @@ class RobustSVC(RobustClassifier):
         self._kernel = resolve_kernel(self, sample.X, sample.weights)
         self._check_rotation(sample)
         embedding = Embedding.of(self._kernel, sample)
-        embedded, basis = replace(sample, X=embedding.space.factor, embedded=True), embedding.basis
+        labels, basis = replace(sample.labels, columns=None), embedding.basis
+        embedded = replace(sample, X=embedding.space.factor, embedded=True, labels=labels)
         self.adversary_, self.sigma_ = resolve_sigma(self.adversary, embedded)
         self.support_ = sample.index[basis]
         self.support_vectors_ = sample.X[basis[:0] if self.kernel == "precomputed" else basis]
@@ -167,12 +168,14 @@ class RobustSVC(RobustClassifier):
     def _check_rotation(self, sample: Sample) -> None:
         adversary, _ = resolve_sigma(self.adversary, None)
         d = max(sample.X.shape[1], 2)  # on a line all norms agree
-        if not rotation_invariant(adversary, d, sample.row_data):
+        labels = sample.labels if d == sample.X.shape[1] else replace(sample.labels, columns=None)
+        if not rotation_invariant(adversary, d, sample.row_data, labels):
             raise SpecError(
                 "A kernel gives inner products but no coordinates, so the adversary must be "
                 "unchanged by rotation: it may bound only the mean and the Euclidean length of "
                 f"xbar - x, and {adversary!r} does more. Use MeanNorm, MeanSquare, Wasserstein or "
-                'Ball with p=2, or make explicit features with Nystroem and kernel="linear".'
+                "Ball with p=2 and no scale, or make explicit features with Nystroem and "
+                'kernel="linear".'
             )
 
     def _scores(self, X: Any) -> np.ndarray:

@@ -18,6 +18,7 @@ from advsvm.errors import AdvsvmError, SpecError
 from advsvm.estimators.embedding import Embedding
 from advsvm.estimators.inputs import Sample
 from advsvm.estimators.kernels import dense
+from advsvm.estimators.sigma import strength_name
 from advsvm.solvers.training import train_compiled
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.family import Family
@@ -210,7 +211,10 @@ def _direct(
     )
     intercept = moved_back(fit.W, fit.intercept)
     stored = task.store(fit.W, intercept)
-    hint = f"The solver gave up after {fit.n_iter} iterations. Raise tol or sigma, or scale X."
+    hint = (
+        f"The solver gave up after {fit.n_iter} iterations. Raise tol or "
+        f"{strength_name(task.adversary)}, or scale X."
+    )
     if fit.diverges:
         hint = "The weights grow without limit on columns with no noise. Set alpha > 0."
     elif task.max_iter is not None and fit.n_iter >= task.max_iter:
@@ -277,7 +281,8 @@ def _train_compiled(task: Task, X: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
         solver=task.solver,
         tol=task.tol,
         max_iter=task.max_iter,
-        names=sample.index,
+        names=sample.names,
+        labels=sample.labels,
         alpha=task.alpha,
     )
 

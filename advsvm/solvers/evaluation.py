@@ -24,6 +24,7 @@ from advsvm.solvers.route import Route
 from advsvm.solvers.sums import SumLoop
 from advsvm.solvers.tally import Tally
 from advsvm.spec.bounds import at_current_values
+from advsvm.spec.frames import Axis
 from advsvm.spec.interval import Array
 from advsvm.spec.problem import Problem
 
@@ -87,12 +88,13 @@ def _evaluate(problem: Problem, rule: Rule, options: Options) -> WorstCase:
         certificate.upper,
         values,
         certificate,
-        Distributions(n, lambda row: _distribution(*locate(row))),
+        Distributions(n, lambda row: _distribution(*locate(row), problem.labels.columns)),
         bool(attained and certificate.ok),
         _multipliers(problem, tallies),
         rule.reported_form,
         scale_of(problem, bounds, options.tol),
         lambda row, points: _curves(*locate(row), points),
+        problem.labels,
     )
 
 
@@ -174,12 +176,12 @@ def _multipliers(problem: Problem, tallies: Sequence[Tally]) -> list[Array | Non
     return result
 
 
-def _distribution(tally: Tally, row: int) -> Distribution | None:
+def _distribution(tally: Tally, row: int, columns: Axis) -> Distribution | None:
     if np.isneginf(tally.bounds.lower.value[row]):
         return None
     weights = tally.atoms.weights[row]
     points, index = np.unique(tally.atoms.points[row, weights > 0], axis=0, return_inverse=True)
-    return Distribution(points, np.bincount(index.ravel(), weights[weights > 0]))
+    return Distribution(points, np.bincount(index.ravel(), weights[weights > 0]))._named(columns)
 
 
 def _curves(tally: Tally, row: int, points: Array) -> tuple[Array, Array]:

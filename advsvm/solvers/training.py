@@ -31,6 +31,7 @@ from advsvm.spec.arrays import as_floats
 from advsvm.spec.conic import ConicSet
 from advsvm.spec.decisions import Decisions
 from advsvm.spec.interval import Array
+from advsvm.spec.labels import Labels
 from advsvm.spec.losses import multiclass_hinge
 from advsvm.spec.problem import Problem, pose
 
@@ -78,6 +79,7 @@ def train_compiled(
     max_iter: int | None = None,
     names: Array | None = None,
     alpha: float = 0.0,
+    labels: Labels | None = None,
 ) -> tuple[Array, Array, Certificate, str]:
     """Return the weights ``(K, d)``, the intercepts, the certificate and the form that was used.
 
@@ -91,7 +93,7 @@ def train_compiled(
     loss = multiclass_hinge(
         cp.Variable((n_classes, X.shape[1])), y, intercept=cp.Variable(n_classes)
     )
-    problem = pose(loss, adversary, X, row_data, weights, names)
+    problem = pose(loss, adversary, X, row_data, weights, names, labels)
     clarabel = solver_name(solver) == cp.CLARABEL
     limit = {"max_iter": max_iter} if max_iter and clarabel else {}
     compiled = compile_problem(problem, form, tight=False)

@@ -13,6 +13,9 @@ from advsvm.spec.tracing import Constraint
 MAX_BUDGETS = 12
 """Each budget on a sum adds an unknown to every row's dense system of equations."""
 
+_OTHER_NORM = (
+    "is a norm other than the Euclidean one, beside other constraints or with a scale for each row"
+)
 _WEIGHTS = {"square": "square", "norm": "square", "abs": "absolute", "huber": "huber"}
 
 
@@ -75,7 +78,7 @@ def _with_budgets(limits: Limits, slack: Slack, first: int) -> Limits:
     if is_norm or scope == "surely":
         squares_alone = weights[1].empty and weights[2].empty and c.slack.size == 1
         if not squares_alone or (is_norm and len(slack.charges) > 1):
-            raise Unreadable("is a norm other than the Euclidean one, beside other constraints")
+            raise Unreadable(_OTHER_NORM)
         bound = bound if is_norm else np.sqrt(bound)
         new = [Budget("root", scope, _by_column(weights, d), bound)]
     elif scope == "row" and (each := _on_each_entry(weights, bound, d)):
@@ -100,7 +103,7 @@ def _column_weights(charge: Charge, sign: float) -> LinearMap:
     weight = replace(weight, values=sign * weight.values)
     if charge.function == "norm":
         if charge.parameter != 2 or weight.size > 1:
-            raise Unreadable("is a norm other than the Euclidean one, beside other constraints")
+            raise Unreadable(_OTHER_NORM)
         squares = np.sign(weight.values) * (weight.values * slope.values) ** 2
         return LinearMap(1, 0 * slope.outputs, slope.inputs, squares)
     # huber(t δ, M) = t² huber(δ, M / |t|)

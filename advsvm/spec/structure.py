@@ -11,6 +11,7 @@ import numpy as np
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.evaluation import Evaluator
 from advsvm.spec.family import Family
+from advsvm.spec.labels import NO_LABELS, Labels
 from advsvm.spec.nodes import Node
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Constraint, trace
@@ -46,7 +47,9 @@ def term(c: Constraint, problem: Problem) -> Term | None:
     return _term(c, problem.on(problem.X[:, None]), problem.d)
 
 
-def rotation_invariant(adversary: Adversary, d: int, row_data: Any = None) -> bool:
+def rotation_invariant(
+    adversary: Adversary, d: int, row_data: Any = None, labels: Labels = NO_LABELS
+) -> bool:
     """Whether the adversary sees ``δ`` only through its mean and Euclidean length."""
     at = Evaluator({} if row_data is None else {"row_data": row_data[:, None]})
 
@@ -59,7 +62,7 @@ def rotation_invariant(adversary: Adversary, d: int, row_data: Any = None) -> bo
 
     return all(
         radial(c.slack) or getattr(_term(c, at, d), "role", None) == "mean"
-        for c in trace(adversary, (d,), row_data)
+        for c in trace(adversary, (d,), row_data, labels)
     )
 
 
