@@ -1,29 +1,30 @@
 """The worst case on a Dask array: each block is certified beside its rows, and the bounds add."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
-import scipy.sparse as sp
 
-from advsvm.api.evaluate import quiet_worst_case
 from advsvm.certify.certificate import Certificate, judge, warn_unless_ok
 from advsvm.certify.families.comparison import disagreement
+from advsvm.certify.families.rows import Matrix
+from advsvm.certify.results import WorstCase
 from advsvm.certify.upper import upper_bound
 from advsvm.display import Report
 from advsvm.distributed.blocks import ONE_AT_A_TIME, Block
-from advsvm.distributed.budget import Finding, bound_any_split, share_budget, weighted_mean
+from advsvm.distributed.budget import bound_any_split, share_budget
+from advsvm.distributed.findings import Finding, combine, in_chunk
 from advsvm.distributed.sample import Census
-from advsvm.errors import AdvsvmError, SpecError
-from advsvm.solvers.options import checked
+from advsvm.errors import SpecError
+from advsvm.solvers.evaluation import evaluate
+from advsvm.solvers.options import Options
 from advsvm.solvers.slopes import complete
 from advsvm.spec.adversary import Adversary, with_current_values
 from advsvm.spec.family import Family
-from advsvm.spec.losses import MaxAffine
+from advsvm.spec.interval import Array
 from advsvm.spec.presets import Wasserstein
-from advsvm.spec.problem import pose
+from advsvm.spec.problem import Problem
 from advsvm.spec.recognition import recognise
 from advsvm.spec.tracing import trace
 
@@ -48,14 +49,28 @@ class BlockAudit(Report):
         return f"Worst case, mean of {len(self.values)} rows", {**fields, "form": self.form}
 
 
+class Auditor(Protocol):
+    """A model's loss on labelled rows that fit on one machine, and the options to solve with."""
+
+    @property
+    def options(self) -> Options: ...
+
+    def worst_case(
+        self, adversary: Adversary, X: Matrix, y: Array, row_data: Array | None
+    ) -> WorstCase: ...
+
+    def problem(self, adversary: Adversary, X: Matrix, y: Array) -> Problem:
+        """A problem with the same worst case, and the same price for a budget."""
+
+
 def audit_blocks(
-    make_loss: Callable, adversary: Adversary, X: Any, y: Any, row_data: Any, **options: Any
+    auditor: Auditor, adversary: Adversary, X: Any, y: Any, row_data: Any
 ) -> BlockAudit:
-    """``worst_case`` of the loss ``make_loss(y)``, with these ``form``, ``solver`` and ``tol``."""
+    """The worst case of the auditor's loss on all the rows."""
     import dask
     import dask.array as da
 
-    tol, adversary = checked(**options).tol, with_current_values(adversary)
+    tol, adversary = auditor.options.tol, with_current_values(adversary)
     census = Census(X, y, None, row_data)
     workers, blocks = census.workers, census.blocks
     sizes = np.array([tally.rows for tally in census.tallies])
@@ -65,29 +80,24 @@ def audit_blocks(
     held: list = []
 
     def examine(adversaries: list[Adversary]) -> list[Finding]:
-        held[:] = workers.map(partial(_examine, make_loss, options), adversaries, blocks, starts)
+        held[:] = workers.map(partial(_examine, auditor), adversaries, blocks, starts)
         return workers.collect(_finding, held)
 
     if ball is None or ball.sigma == 0:  # the blocks share nothing
-        found = examine([adversary] * len(blocks))
-        upper = float(weighted_mean(shares, [f.bounds.upper for f in found]).high)
+        found, upper = examine([adversary] * len(blocks)), None
     else:
         found, price = share_budget(examine, ball, shares, tol)
-        prove = partial(_prove, make_loss, options, price)
+        prove = partial(_prove, auditor, price)
         upper = bound_any_split(lambda balls: workers.collect(prove, balls, blocks), ball, shares)
-    lower = float(weighted_mean(shares, [f.bounds.lower for f in found]).low)
-    scale = shares @ [f.scale for f in found]
-    faults = [(start, f.bounds.reason) for start, f in zip(starts, found) if not f.bounds.ok]
-    hint = "In the chunk that starts at row {}: {}".format(*faults[0]) if faults else None
+    whole = combine(found, sizes, tol, upper)
+    certificate = whole.bounds
     if any(doubts):
-        lower, upper, hint = -np.inf, np.inf, next(filter(None, doubts))
-    residual = max(f.bounds.residual for f in found)
-    certificate = judge(lower, upper, residual, tol=tol, scale=scale, hint=hint)
+        hint = next(filter(None, doubts))
+        certificate = judge(-np.inf, np.inf, certificate.residual, tol=tol, hint=hint)
     warn_unless_ok(certificate, stacklevel=4)
     parts = [dask.delayed(pair, traverse=False)[1] for pair in held]
     values = da.concatenate([da.from_delayed(part, (n,), float) for part, n in zip(parts, sizes)])
-    form = ", ".join(sorted({f.form for f in found}))
-    return BlockAudit(certificate.upper, values, certificate, all(f.attained for f in found), form)
+    return BlockAudit(certificate.upper, values, certificate, whole.attained, whole.form)
 
 
 def _pooled(adversary: Adversary, block: Block) -> Family | None:
@@ -111,42 +121,31 @@ def _doubt(adversary: Adversary, ball: Family, block: Block) -> str | None:
 
 
 def _examine(
-    make_loss: Callable, options: dict, adversary: Adversary, block: Block, start: int
+    auditor: Auditor, adversary: Adversary, block: Block, start: int
 ) -> tuple[Finding, np.ndarray]:
-    X = _dense(block)
-    try:
-        with ONE_AT_A_TIME:
-            r = quiet_worst_case(make_loss(block.y), adversary, X, block.row_data, **options)
-    except AdvsvmError as error:
-        raise type(error)(f"In the chunk that starts at row {start}: {error}") from error
+    with ONE_AT_A_TIME, in_chunk(start):
+        r = auditor.worst_case(adversary, block.X, block.y, block.row_data)
     price = float(r.multipliers[0]) if isinstance(adversary, Wasserstein) else np.nan
-    return Finding(r.certificate, r._scale, r.attained, r.form, price), r.values
+    return Finding.of(r, price), r.values
 
 
-def _prove(
-    make_loss: Callable, options: dict, price: float, ball: Adversary, block: Block
-) -> tuple[float, float]:
+def _prove(auditor: Auditor, price: float, ball: Adversary, block: Block) -> tuple[float, float]:
     """The checker's bound on the Lagrangian in a ball, and the multiplier in it.
 
     A convex loss grows linearly with the radius, so its own multiplier is right at any radius. A
     probability levels off, and is bounded at the ``price`` at which the blocks shared the budget.
     """
     with ONE_AT_A_TIME:
-        loss, X = make_loss(block.y), _dense(block)
-        if isinstance(loss, MaxAffine):
-            r = quiet_worst_case(loss, ball, X, **options)
+        problem = auditor.problem(ball, block.X, block.y)
+        if problem.loss.convex:
+            r = evaluate(problem, auditor.options)
             return r.certificate.upper, float(r.multipliers[0])
-        problem = pose(loss, ball, X)
         prices = {c: np.full((problem.n, 1, 1), price) for c in problem.moments}
         # A certificate caps a probability at one, which is no bound on its Lagrangian.
         with np.errstate(all="ignore"):
-            duals = complete(problem, prices, checked(**options))
+            duals = complete(problem, prices, auditor.options)
             bounds = [problem.mean(upper_bound(problem, dual).value).high for dual in duals]
         return float(np.fmin.reduce(bounds, initial=np.inf)), price
-
-
-def _dense(block: Block) -> np.ndarray:
-    return block.X.toarray() if sp.issparse(block.X) else block.X
 
 
 def _finding(examined: tuple[Finding, np.ndarray]) -> Finding:

@@ -10,7 +10,6 @@ much room and no more. So each block's line is proved for the radius that takes 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -18,7 +17,7 @@ import scipy.sparse as sp
 from scipy.optimize import linprog
 
 from advsvm.certify.budget import ROW_GAP
-from advsvm.certify.certificate import Certificate
+from advsvm.distributed.findings import Finding, weighted_mean
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.family import Family
 from advsvm.spec.interval import EPS, Array, Interval
@@ -34,23 +33,6 @@ APPROACH = 8
 
 PLAIN_GAP = 1 / 4
 """They do so until a line passes within this share of the allowed gap of the value at zero."""
-
-
-@dataclass(frozen=True)
-class Finding:
-    """All that leaves an audited block. ``price`` is the multiplier of a pooled budget."""
-
-    bounds: Certificate
-    scale: float
-    attained: bool
-    form: str
-    price: float
-
-
-def weighted_mean(shares: Array, values: list[float] | Array) -> Interval:
-    """The mean of the blocks' values. The shares were rounded once."""
-    rounding = (len(shares) + 1) * EPS * (shares @ np.abs(values))
-    return Interval(shares @ values, rounding if np.isfinite(rounding) else 0.0)
 
 
 def share_budget(

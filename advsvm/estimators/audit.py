@@ -1,20 +1,19 @@
 """The worst case of any fitted linear classifier."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d
 
-from advsvm.api.evaluate import quiet_worst_case
 from advsvm.certify.certificate import warn_unless_ok
 from advsvm.distributed.blocks import is_dask, whole_rows
-from advsvm.errors import SpecError
+from advsvm.estimators.auditor import Auditor
 from advsvm.estimators.inputs import check_choice
-from advsvm.estimators.kernels import dense
-from advsvm.estimators.linear_model import LinearModel, read_model
+from advsvm.estimators.layouts import Layout, Matrix, as_matrix
+from advsvm.estimators.linear_model import SAMPLE_ROWS, classes_of, read_model
+from advsvm.estimators.routes import choose_route
 from advsvm.spec.adversary import Adversary
-from advsvm.spec.losses import misclassification, multiclass_hinge
+from advsvm.spec.interval import Array
 
 
 def audit(
@@ -28,6 +27,7 @@ def audit(
     form: str = "auto",
     solver: str | None = None,
     tol: float = 1e-6,
+    solver_options: dict[str, object] | None = None,
 ) -> Any:
     """The certified worst-case hinge loss or error rate of a fitted linear classifier.
 
@@ -35,17 +35,18 @@ def audit(
     ----------
     model : fitted classifier
         One that predicts the highest of its scores ``X @ coef_.T + intercept_``, such as
-        ``LinearSVC``, ``LogisticRegression`` or `RobustSVC`. It may stand in a parameter search,
-        or after scalers in a ``Pipeline``.
+        ``LinearSVC``, ``LogisticRegression`` or `RobustSVC`. It may be frozen, stand in a
+        parameter search, or follow any affine steps in a ``Pipeline``. Those are found by probing,
+        which is evidence and no proof.
     adversary : Adversary
-        It acts on ``X``, before any scaler.
+        It acts on ``X``, before any step of a pipeline.
     X : array, DataFrame, sparse matrix or Dask array of shape (n, n_features)
     y : array of shape (n,)
         Labels from ``model.classes_``.
     loss : {"hinge", "error"}
         The multiclass hinge of the model's scores, or the probability of a wrong prediction. A
         tie counts as wrong.
-    row_data, form, solver, tol
+    row_data, form, solver, tol, solver_options
         As in `worst_case`.
 
     Returns
@@ -54,6 +55,13 @@ def audit(
         ``value`` is the mean over the rows, ``values`` has each row's, and ``distributions[i]`` is
         the noise that does that damage to row ``i``. For a Dask array, ``values`` stays on the
         workers, and there are no distributions or multipliers.
+
+    Raises
+    ------
+    SpecError
+        If the model is not linear. The message names the step that is not affine.
+    TooLarge
+        If ``X`` is sparse, and the adversary needs more of it as a dense array than is feasible.
 
     Examples
     --------
@@ -65,30 +73,25 @@ def audit(
     (0.2, True)
     """
     check_choice("loss", loss, ("hinge", "error"))
-    linear = read_model(model)
-    options: dict[str, Any] = {"form": form, "solver": solver, "tol": tol}
+    n_classes = len(classes_of(model))
+    options: dict[str, object] = {"form": form, "solver": solver, "tol": tol}
+    if solver_options is not None:
+        options["solver_options"] = solver_options
     if is_dask(X):
         from advsvm.distributed.audit import audit_blocks
 
-        probes = np.random.default_rng(0).normal(size=(3, whole_rows(X).shape[1]))
-        linear.check(model, probes, probes)
-        return audit_blocks(partial(_loss, loss, linear), adversary, X, y, row_data, **options)
-    rows, y = check_array(X, accept_sparse="csr", dtype=np.float64), column_or_1d(y)
-    check_consistent_length(rows, y)
-    linear.check(model, X, rows)
-    result = quiet_worst_case(_loss(loss, linear, y), adversary, dense(rows), row_data, **options)
+        stand_ins = np.random.default_rng(0).uniform(size=(SAMPLE_ROWS, whole_rows(X).shape[1]))
+        auditor = Auditor(read_model(model, stand_ins, Layout()), loss, options)
+        return audit_blocks(auditor, adversary, X, y, row_data)
+    rows, y = _read(X, y)
+    route = choose_route(adversary, rows, row_data, n_classes)  # a refusal need not wait for probes
+    auditor = Auditor(read_model(model, rows, Layout.of(X)), loss, options)
+    result = auditor.along(route, adversary, rows, y, row_data)
     warn_unless_ok(result.certificate)
     return result
 
 
-def _loss(name: str, model: LinearModel, y: np.ndarray) -> Any:
-    places = {label: place for place, label in enumerate(model.classes.tolist())}
-    try:
-        labels = np.array([places[label] for label in y.tolist()], dtype=int)
-    except KeyError as error:
-        raise SpecError(
-            f"y holds the label {error}, but the model's classes are {list(places)}."
-        ) from None
-    if name == "error":
-        return misclassification(model.W, model.intercept, labels)
-    return multiclass_hinge(model.W, labels, intercept=model.intercept)
+def _read(X: object, y: object) -> tuple[Matrix, Array]:
+    rows, labels = check_array(X, accept_sparse="csr", dtype=np.float64), column_or_1d(y)
+    check_consistent_length(rows, labels)
+    return as_matrix(rows), labels

@@ -1,48 +1,59 @@
-"""Read the scores of someone else's classifier as ``W @ x + intercept``, or refuse it."""
+"""Read the scores of someone else's classifier as ``W @ x + intercept``, or refuse it.
 
-from copy import copy
+The last estimator declares its scores in ``coef_`` and ``intercept_``. The steps before it are
+probed, from the last to the first. Then the whole model must score and predict as it was read.
+"""
+
+import warnings
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from numbers import Real
 
 import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
 from advsvm.errors import SpecError
+from advsvm.estimators.agreement import Agreement
 from advsvm.estimators.kernels import dense
+from advsvm.estimators.layouts import Layout, Matrix, stored_per_row
+from advsvm.estimators.probing import SINGLE, Affine, NotAffine, call, compose, numbers_from
+from advsvm.spec.interval import Array
 
-_SCALERS = (MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler)
+SAMPLE_ROWS = 8
+"""So many rows of the data show each step's container, and the sizes of its columns."""
 
 
 @dataclass(frozen=True)
 class LinearModel:
-    """It predicts the class with the highest score. Of two classes, the first scores zero."""
+    """It predicts the class with the highest score. Of two classes, the first scores zero.
 
-    W: np.ndarray
-    intercept: np.ndarray
-    classes: np.ndarray
+    ``covers`` is for the certificate, if the model that was read rounds more than float64 does.
+    """
 
-    def check(self, model: Any, X: Any, rows: Any) -> None:
-        """Refuse a model that scores ``X`` differently. ``rows`` is ``X`` as a float matrix."""
-        (n, d), first = rows.shape, int(len(self.classes) == 2)
-        W, intercept = self.W[first:], self.intercept[first:]
-        if d != W.shape[1]:
-            raise SpecError(f"X has {d} features, but the model takes {W.shape[1]}.")
-        if not hasattr(model, "decision_function"):
-            return
-        scores, expected = np.reshape(model.decision_function(X), (n, -1)), rows @ W.T + intercept
-        rounding = 1e-5 * (abs(rows) @ abs(W.T) + abs(intercept)).max()  # it may work in float32
-        if scores.shape != expected.shape or not (abs(scores - expected) <= rounding).all():
+    W: Array
+    intercept: Array
+    classes: Array
+    covers: str | None = None
+
+    def places(self, y: Array) -> Array:
+        """Where each label stands among the classes."""
+        places = {label: place for place, label in enumerate(self.classes.tolist())}
+        try:
+            return np.array([places[label] for label in y.tolist()], dtype=int)
+        except KeyError as error:
             raise SpecError(
-                "The model's decision_function is not X @ coef_.T + intercept_, so audit cannot "
-                "tell what it predicts. Write its loss with MaxAffine, and call worst_case."
-            )
+                f"y holds the label {error}, but the model's classes are {list(places)}."
+            ) from None
 
 
-def read_model(model: Any) -> LinearModel:
-    """The linear classifier that ``model`` amounts to, on the features that it is given."""
+def classes_of(model: BaseEstimator) -> Array:
+    """The classes of a fitted classifier. Anything else is refused."""
     if hasattr(model, "fit"):
         check_is_fitted(model)
     if not hasattr(model, "classes_"):
@@ -50,28 +61,100 @@ def read_model(model: Any) -> LinearModel:
             f"audit needs a fitted classifier, not {model!r:.80}. The order of the arguments is "
             "(model, adversary, X, y)."
         )
-    W, intercept = _coefficients(model)
-    if len(W) == 1:
-        W, intercept = np.r_[np.zeros_like(W), W], np.r_[0.0, intercept]
-    if np.shape(model.classes_) != (len(W),):
-        raise SpecError(f"audit needs one score for each class, and the model has {len(W)}.")
-    return LinearModel(W, intercept, np.asarray(model.classes_))
+    return np.asarray(model.classes_)
 
 
-def _coefficients(model: Any) -> tuple[np.ndarray, np.ndarray]:
+def read_model(model: BaseEstimator, rows: Matrix, layout: Layout) -> LinearModel:
+    """The linear classifier that ``model`` amounts to, on ``rows`` that it takes in a layout."""
+    classes = classes_of(model)
+    with suppress(Exception):  # a step may keep notes of its calls, or hold what has no copy
+        model = deepcopy(model)
+    spaced = np.linspace(0, rows.shape[0] - 1, min(SAMPLE_ROWS, rows.shape[0])).astype(int)
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        reader = _Reader()
+        scores = reader.scores(model, rows[spaced], layout)
+        if len(scores.W) == 1:
+            scores = Affine.stacked([Affine.zero(rows.shape[1]), scores])
+        if classes.shape != (len(scores.W),):
+            raise SpecError(
+                f"audit needs one score for each class, and the model has {len(scores.W)}."
+            )
+        agreement = Agreement(model, layout, scores, classes)
+        covers = agreement.check_on(rows, reader.widest)
+        agreement.check_beyond(dense(rows[spaced]))
+    return LinearModel(scores.W, scores.intercept, classes, covers)
+
+
+class _Reader:
+    """Walks through a model. ``widest`` is the most numbers that a row takes on its way."""
+
+    def __init__(self) -> None:
+        self.widest = 1
+
+    def scores(self, model: BaseEstimator, sample: Matrix, layout: Layout) -> Affine:
+        model = _unwrapped(model)
+        self.widest = max(self.widest, stored_per_row(sample))
+        if isinstance(model, OneVsRestClassifier):
+            return Affine.stacked([self.scores(one, sample, layout) for one in model.estimators_])
+        if isinstance(model, Pipeline):
+            *steps, (_, last) = _steps(model)
+            return self._through(steps, last, sample, layout)
+        return _declared(model, sample, layout)
+
+    def _through(
+        self,
+        steps: list[tuple[str, BaseEstimator]],
+        last: BaseEstimator,
+        sample: Matrix,
+        layout: Layout,
+    ) -> Affine:
+        if not steps:
+            return self.scores(last, sample, layout)
+        (name, step), *later = steps
+        self.widest = max(self.widest, stored_per_row(sample))
+        result = step.transform(layout.holding(sample))  # an error here is the model's own
+        try:
+            transformed = numbers_from(lambda: result, sample.shape[0])
+            scores = self._through(later, last, transformed, Layout.of(result))
+            transform = partial(call, step.transform, layout)
+            return compose(scores, transform, dense(sample), _settings(step), bool(layout.sparse))
+        except NotAffine as reason:
+            raise SpecError(
+                f"audit sees through affine steps only, and the step {name!r} "
+                f"({type(step).__name__}) {reason}. Let the adversary act after it: pass the rest "
+                "of the pipeline as the model, and the rows that it gets as X. For the last step "
+                "alone, that is audit(model[-1], adversary, model[:-1].transform(X), y)."
+            ) from reason.__cause__
+
+
+def _unwrapped(model: BaseEstimator) -> BaseEstimator:
+    """The estimator that does the work of a frozen one, or of a parameter search."""
+    if isinstance(model, FrozenEstimator):
+        return _unwrapped(model.estimator)
+    return _unwrapped(model.best_estimator_) if hasattr(model, "best_estimator_") else model
+
+
+def _steps(pipeline: Pipeline, prefix: str = "") -> list[tuple[str, BaseEstimator]]:
+    """The steps that do something, with those of nested pipelines in their place."""
+    steps = []
+    for name, step in pipeline.steps:
+        if type(inner := _unwrapped(step)) is Pipeline:
+            steps += _steps(inner, f"{prefix}{name}__")
+        elif hasattr(step, "transform") or hasattr(inner, "classes_"):
+            steps.append((prefix + name, step))
+    return steps
+
+
+def _settings(step: BaseEstimator) -> Array:
+    """The numbers among a step's parameters. One may be a code, such as -999 for a gap."""
+    values = _unwrapped(step).get_params().values() if hasattr(step, "get_params") else ()
+    numbers = np.unique([float(value) for value in values if isinstance(value, Real)])
+    return numbers[np.abs(numbers) < np.finfo(np.float32).max ** 0.5]  # so that none overflows
+
+
+def _declared(model: BaseEstimator, sample: Matrix, layout: Layout) -> Affine:
+    """The scores that ``coef_`` and ``intercept_`` stand for."""
     name = type(model).__name__
-    if hasattr(model, "best_estimator_"):
-        return _coefficients(model.best_estimator_)
-    if isinstance(model, OneVsRestClassifier):
-        W, intercept = zip(*map(_coefficients, model.estimators_))
-        return np.concatenate(W), np.concatenate(intercept)
-    if isinstance(model, Pipeline):
-        W, intercept = _coefficients(model[-1])
-        for _, step in model.steps[-2::-1]:
-            if step not in (None, "passthrough"):
-                slope, offset = _affine(step)
-                W, intercept = W * slope, intercept + W @ offset
-        return W, intercept
     if not hasattr(model, "coef_"):
         raise SpecError(
             f"audit needs a linear classifier, and this {name} has no coef_. In place of a kernel, "
@@ -84,22 +167,10 @@ def _coefficients(model: Any) -> tuple[np.ndarray, np.ndarray]:
             f"LinearSVC, or OneVsRestClassifier({name}(...))."
         )
     W = np.atleast_2d(dense(model.coef_))
-    return W, dense(getattr(model, "intercept_", 0.0)) + np.zeros(len(W))
-
-
-def _affine(step: Any) -> tuple[np.ndarray, np.ndarray]:
-    """A scaler's slope and offset in each column."""
-    if type(step) not in _SCALERS or getattr(step, "clip", False):
-        raise SpecError(
-            f"audit sees through scalers only, and not through {step!r}. Audit the last step on "
-            "the transformed rows: audit(model[-1], adversary, model[:-1].transform(X), y)."
-        )
-    step = copy(step)
-    vars(step).pop("feature_names_in_", None)  # or it would warn about the bare array
-
-    def at(x: np.ndarray) -> np.ndarray:
-        return np.array(step.transform(x[None].copy()))[0]
-
-    offset = at(np.zeros(step.n_features_in_))
-    far = 2.0**200  # so that no offset costs the slope a digit
-    return (at(np.full(len(offset), far)) - offset) / far, offset
+    if sample.shape[1] != W.shape[1]:
+        raise SpecError(f"X has {sample.shape[1]} features, but the model takes {W.shape[1]}.")
+    if hasattr(model, "decision_function"):
+        model.decision_function(layout.holding(sample))  # an error here is the model's own
+    intercept = dense(getattr(model, "intercept_", 0.0)) + np.zeros(len(W))
+    # It may work in float32, or add up support vectors that nearly cancel.
+    return Affine(W, intercept, SINGLE * np.abs(W), SINGLE * np.abs(intercept))

@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
@@ -128,6 +127,16 @@ class Shifted(LinearSVC):
         return super().decision_function(X) + 0.5
 
 
+class Saturating(LinearSVC):
+    def decision_function(self, X):
+        return super().decision_function(X).clip(-1e4, 1e4)
+
+
+class Cautious(LinearSVC):
+    def predict(self, X):
+        return self.classes_[(self.decision_function(X) - [0, 0.01, 0]).argmax(axis=1)]
+
+
 @pytest.mark.parametrize(
     "model, message",
     [
@@ -137,8 +146,8 @@ class Shifted(LinearSVC):
         (adv.ClassicalSVC(), "votes between pairs"),
         (LinearRegression(), "fitted classifier"),
         (Shifted(), "decision_function is not"),
-        (make_pipeline(PCA(2), LinearSVC()), "scalers only"),
-        (make_pipeline(MinMaxScaler(clip=True), LinearSVC()), "scalers only"),
+        (Saturating(), "intercept_ beyond the data"),
+        (Cautious(), "does not predict the class of highest score"),
     ],
 )
 def test_other_models_are_refused(model, message, iris):
