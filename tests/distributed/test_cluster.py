@@ -13,6 +13,8 @@ from distributed import futures_of
 import advsvm as adv
 from advsvm.distributed.rows import DaskRows
 
+KILL = getattr(signal, "SIGKILL", signal.SIGTERM)  # on Windows, SIGTERM too ends a process at once
+
 
 def classes(n=90):
     rng = np.random.default_rng(0)
@@ -33,7 +35,7 @@ def watch_rounds(monkeypatch, watcher):
 
 
 def kill(client, worker):
-    os.kill(client.run(os.getpid, workers=[worker])[worker], signal.SIGKILL)
+    os.kill(client.run(os.getpid, workers=[worker])[worker], KILL)
 
 
 def test_sites_are_built_once_on_the_workers(client, tmp_path):
@@ -121,7 +123,7 @@ def test_a_site_whose_worker_dies_is_built_again(client, tmp_path):
     def fragile(theta):
         if not (tmp_path / "died").exists() and os.getpid() != caller:
             (tmp_path / "died").touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), KILL)
         return cp.square(theta - 4), []
 
     result = adv.consensus([fragile, lambda t: (cp.square(t), [])], (), client=client)

@@ -15,7 +15,7 @@ from trainers.programs import Instance, assert_same, blobs
 
 from advsvm.spec.family import Family
 from advsvm.trainers import rows as rows_module
-from advsvm.trainers import train
+from advsvm.trainers import threads, train
 from advsvm.trainers.jit import kernel
 from advsvm.trainers.rows import Chunk, combine
 
@@ -88,6 +88,18 @@ def test_threads_obey_the_limit_and_change_no_bit(family, small_chunks):
             fits.append(make(family).fit(callback=note))
     assert max(extra[1]) == 0 and max(extra[2]) in (1, 2)
     assert np.array_equal(fits[0].W, fits[1].W) and fits[0].lower == fits[1].lower
+
+
+@pytest.mark.parametrize("limit", [None, "threadpoolctl", *threads.LIMITS])
+def test_threads_where_no_blas_is_found(limit, small_chunks, monkeypatch):
+    monkeypatch.setattr(threads._BLAS, "libraries", threads._BLAS.libraries.select(prefix="none"))
+    openmp = [{"num_threads": 1}] if limit == "threadpoolctl" else []
+    monkeypatch.setattr(threads._BLAS.openmp, "info", lambda: openmp)
+    for name in threads.LIMITS:
+        monkeypatch.setenv(name, "1" if name == limit else "")
+    counts, alone = [], threading.active_count()
+    make(FAMILIES[0]).fit(callback=lambda *_: counts.append(threading.active_count()))
+    assert (max(counts) > alone) == (limit is None)
 
 
 def test_an_interrupt_leaves_nothing_behind(small_chunks):
