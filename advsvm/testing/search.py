@@ -1,10 +1,11 @@
 """Try a formula or a dual on drawn data, and shrink the first case that refutes it."""
 
+import inspect
 import math
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from copy import deepcopy
+from copy import copy, deepcopy
 from itertools import islice
 from random import Random
 from typing import Any
@@ -27,6 +28,9 @@ from advsvm.spec.adversary import Adversary
 from advsvm.spec.arrays import as_tolerance
 from advsvm.spec.losses import MaxAffine
 from advsvm.testing.strategies import instances
+
+OPTIONS = ("row_data", "form", "solver", "solver_options")
+"""What `check_formula` passes on to ``worst_case``."""
 
 
 def check_formula(
@@ -57,7 +61,9 @@ def check_formula(
     tol : float
         Relative to the largest of 1, the worst case and the entries of ``A``.
     **options
-        For ``worst_case``: ``row_data``, ``form`` and ``solver``.
+        For ``worst_case``: ``row_data``, ``form``, ``solver`` and ``solver_options``. A strategy
+        under the name of one of the adversary's parameters draws that parameter for each case, and
+        the formula gets it as a keyword.
 
     Raises
     ------
@@ -75,17 +81,25 @@ def check_formula(
     >>> def robust(A, b, x):
     ...     return max(A @ x + b + 0.5 * np.linalg.norm(A, axis=1))
     >>> check_formula(robust, adv.Ball(0.5), max_examples=20)
+
+    The same for any radius:
+
+    >>> from advsvm.testing import numbers
+    >>> def robust(A, b, x, radius):
+    ...     return max(A @ x + b + radius * np.linalg.norm(A, axis=1))
+    >>> check_formula(robust, adv.Ball(1), radius=numbers(0, 3), max_examples=20)
     """
     if not (callable(formula) and isinstance(adversary, Adversary)):
         raise SpecError("check_formula takes a function of (A, b, x), and then an Adversary.")
     tol = as_tolerance(tol)
+    strategies = {name: options.pop(name) for name in list(options) if name not in OPTIONS}
+    _check_strategies(formula, adversary, strategies, options)
 
-    def fault(A: np.ndarray, b: np.ndarray, x: np.ndarray) -> str | None:
-        bounds = quiet_worst_case(
-            MaxAffine(A, b), adversary, x, tol=tol / 10, **options
-        ).certificate
+    def fault(A: np.ndarray, b: np.ndarray, x: np.ndarray, **drawn: object) -> str | None:
+        loss, varied = MaxAffine(A, b), _varied(adversary, drawn)
+        bounds = quiet_worst_case(loss, varied, x, tol=tol / 10, **options).certificate
         try:
-            value = float(np.asarray(formula(A.copy(), b.copy(), x.copy())).item())
+            value = float(np.asarray(formula(A.copy(), b.copy(), x.copy(), **drawn)).item())
         except hypothesis.errors.HypothesisException:  # the formula may call assume()
             raise
         except Exception as error:
@@ -96,6 +110,8 @@ def check_formula(
     if cases is None:
         cases = instances(_dimensions(adversary, options.get("row_data")))
     named = cases.map(lambda case: dict(zip("Abx", (np.asarray(v, float) for v in case))))
+    if strategies:
+        named = st.builds(dict, named, **strategies)
     _search(fault, named, max_examples, seed)
 
 
@@ -159,6 +175,50 @@ def check_duals(
         raise _Skip if infinite else SolveError(bounds.reason)
 
     _search(fault, st.fixed_dictionaries(strategies), max_examples, seed)
+
+
+def _check_strategies(
+    formula: Callable,
+    adversary: Adversary,
+    strategies: dict[str, object],
+    options: dict[str, object],
+) -> None:
+    """Each strategy must draw a parameter that both the adversary and the formula take."""
+    parameters = adversary.get_params()
+    for name, value in (options | strategies).items():
+        drawn = isinstance(value, st.SearchStrategy)
+        if name in OPTIONS and drawn:
+            raise SpecError(f"{name} cannot be drawn. Give it one value.")
+        if name in OPTIONS:
+            continue
+        if name not in parameters:
+            raise SpecError(
+                f"{name} is neither a parameter of {adversary!r} nor an option. The parameters to "
+                f"draw are {list(parameters)}, and the options are {list(OPTIONS)}."
+            )
+        if not drawn:
+            raise SpecError(
+                f"{name}={value!r} is not a strategy. Set a fixed value in the adversary itself, "
+                f"or draw it, as in {name}=numbers(0, 3)."
+            )
+        if name in ("A", "b", "x"):
+            raise SpecError(f"The formula has its own {name}. Rename the adversary's, to draw it.")
+    try:
+        if strategies:
+            inspect.signature(formula).bind("A", "b", "x", **strategies)
+    except TypeError:
+        raise SpecError(
+            "The formula must take what is drawn. Write it as "
+            f"formula(A, b, x, {', '.join(strategies)})."
+        ) from None
+
+
+def _varied(adversary: Adversary, drawn: dict[str, object]) -> Adversary:
+    """A copy with the drawn parameters."""
+    try:
+        return copy(adversary).set_params(**drawn) if drawn else adversary
+    except SpecError as error:
+        raise SpecError(f"{error} Draw from another range, such as numbers(0, 3).") from None
 
 
 class _Skip(Exception):

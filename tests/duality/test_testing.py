@@ -159,3 +159,32 @@ def test_arrays_keep_to_their_range(low, high):
 def test_bad_input(call, message):
     with pytest.raises(adv.SpecError, match=message):
         call()
+
+
+def in_any_ball(A, b, x, radius):
+    return max(A @ x + b + radius * norm(A, axis=1))
+
+
+def test_a_parameter_of_the_adversary_is_drawn():
+    def squared(A, b, x, radius):  # right at the adversary's own radius
+        return in_any_ball(A, b, x, radius**2)
+
+    ball, options = adv.Ball(1), {"cases": instances(1, 1), "radius": numbers(0, 3)}
+    check_formula(in_any_ball, ball, max_examples=10, **options)
+    assert counterexample(check_formula, squared, ball, **options)["radius"] not in (0, 1)
+    assert ball.radius == 1
+
+
+@pytest.mark.parametrize(
+    "formula, options, message",
+    [
+        (in_ball, {"radius": numbers(0, 3)}, r"formula\(A, b, x, radius\)"),
+        (in_any_ball, {"sigma": numbers(0, 3)}, r"parameters to draw are \['radius'"),
+        (in_any_ball, {"radius": 2}, r"not a strategy.*radius=numbers\(0, 3\)"),
+        (in_any_ball, {"radius": numbers(-3, -1)}, "non-negative.*Draw from another range"),
+        (in_ball, {"row_data": numbers()}, "cannot be drawn"),
+    ],
+)
+def test_what_cannot_be_drawn(formula, options, message):
+    with pytest.raises(adv.SpecError, match=message):
+        check_formula(formula, BALL, **options)
