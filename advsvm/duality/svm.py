@@ -22,19 +22,17 @@ class SVMPrograms(NamedTuple):
 
 
 def programs(features: np.ndarray | sp.sparray, y: np.ndarray, C: np.ndarray) -> SVMPrograms:
-    """Both programs, for the rows ``φ(xᵢ)`` of ``features``."""
+    """Both programs, for the rows ``φ(xᵢ)`` of ``features``. An infinite ``C`` allows no loss."""
     n, d = features.shape
     theta, intercept = cp.Variable(d, name="theta"), cp.Variable(name="intercept")
     loss, alpha = cp.Variable(n, name="loss"), cp.Variable(n, name="alpha")
-    primal = cp.Problem(
-        cp.Minimize(C @ loss + cp.sum_squares(theta) / 2),
-        [loss >= 1 - cp.multiply(y, features @ theta + intercept), loss >= 0],
-    )
-    dual = cp.Problem(
-        cp.Maximize(cp.sum(alpha) - cp.sum_squares(features.T @ cp.multiply(y, alpha)) / 2),
-        [alpha >= 0, alpha <= C, y @ alpha == 0],
-    )
-    return SVMPrograms(primal, dual)
+    margins, ridge = cp.multiply(y, features @ theta + intercept), cp.sum_squares(theta) / 2
+    gain = cp.Maximize(cp.sum(alpha) - cp.sum_squares(features.T @ cp.multiply(y, alpha)) / 2)
+    if np.isinf(C).all():
+        primal = cp.Problem(cp.Minimize(ridge), [margins >= 1])
+        return SVMPrograms(primal, cp.Problem(gain, [alpha >= 0, y @ alpha == 0]))
+    primal = cp.Problem(cp.Minimize(C @ loss + ridge), [loss >= 1 - margins, loss >= 0])
+    return SVMPrograms(primal, cp.Problem(gain, [alpha >= 0, alpha <= C, y @ alpha == 0]))
 
 
 def solve_program(

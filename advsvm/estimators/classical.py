@@ -2,6 +2,7 @@
 
 from itertools import combinations
 from math import comb
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,8 @@ from advsvm.estimators.inputs import (
 )
 from advsvm.estimators.kernel_rows import KernelRows
 from advsvm.estimators.kernels import gram_blocks, resolve_kernel
-from advsvm.estimators.machines import Machine, checked_machine
-from advsvm.spec.interval import EPS
+from advsvm.estimators.machines import CAPS, Machine, checked_machine, hard_margin_machine
+from advsvm.spec.interval import EPS, Array
 
 
 class ClassicalSVC(ClassifierMixin, BaseEstimator):
@@ -36,7 +37,8 @@ class ClassicalSVC(ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     C : float
-        The weight of the hinge loss.
+        The weight of the hinge loss. ``np.inf`` asks for a hard margin, and ``fit`` then raises
+        `SpecError` if it cannot separate some pair of classes.
     kernel : {"linear", "rbf", "poly", "precomputed"} or callable
     gamma, degree, coef0
         The kernel's parameters, as in ``SVC``. ``gamma="scale"`` respects ``sample_weight``.
@@ -67,6 +69,9 @@ class ClassicalSVC(ClassifierMixin, BaseEstimator):
     (2.0, [0, 1], True)
     """
 
+    classes_: Array
+    _kernel_: dict[str, Any]
+
     def __init__(
         self,
         C: float = 1.0,
@@ -89,7 +94,9 @@ class ClassicalSVC(ClassifierMixin, BaseEstimator):
         """Fit to ``X`` of shape ``(n, d)``, dense or sparse. ``sample_weight`` multiplies ``C``."""
         with fresh_fit(self):
             rows, labels, C = self._read(X, y, sample_weight)
-            covers = rows.assumption()
+            covers, hard = rows.assumption(), np.isinf(self.C)
+            if hard:
+                C = np.full(len(C), CAPS[0] / (rows.squared_radius() or 1.0))
             if self.form == "auto":
                 coef, self.n_iter_ = rows.libsvm(labels, C, self.tol)
             else:
@@ -101,6 +108,8 @@ class ClassicalSVC(ClassifierMixin, BaseEstimator):
                 signs = np.where(labels[index] == i, 1.0, -1.0)
                 place = np.where(signs > 0, j - 1, i), index  # libsvm's layout
                 machines.append(self._solve(rows.take(index), signs, C[index], coef[place]))
+                if hard and machines[-1].bounds.upper == np.inf:
+                    raise _not_separated(self.classes_[[i, j]], machines[-1])
                 coef[place] = machines[-1].dual_coef
             self._store(rows, labels, coef, machines)
             self.certificate_ = _certificate(machines, self.tol, covers)
@@ -128,7 +137,8 @@ class ClassicalSVC(ClassifierMixin, BaseEstimator):
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[KernelRows, Any, np.ndarray]:
         """Check everything, and return the rows that have weight, their classes and their C."""
-        check_number("C", self.C, above=0)
+        if not (isinstance(self.C, Real) and float(self.C) > 0):
+            raise SpecError(f"C must be a number > 0, or inf for a hard margin, not {self.C!r}.")
         check_number("tol", self.tol, above=0)
         check_choice("form", self.form, ("auto", "primal", "dual"))
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
@@ -141,9 +151,11 @@ class ClassicalSVC(ClassifierMixin, BaseEstimator):
         self._kernel_ = resolve_kernel(self, X, weights / weights.sum())
         return KernelRows.read(self._kernel_, X, index), labels, self.C * weights[index]
 
-    def _solve(self, rows: KernelRows, y: np.ndarray, C: np.ndarray, coef: Any) -> Machine:
+    def _solve(self, rows: KernelRows, y: Array, C: Array, coef: Array) -> Machine:
         alpha = y * coef if self.form == "auto" else solve_program(self.form, rows.features(), y, C)
         exact = len(self.classes_) <= 5  # for more pairs, the extra round would be felt
+        if np.isinf(self.C):
+            return hard_margin_machine(rows, y, C, alpha, self.tol)
         solution = polish(alpha, y, C, rows.block, rows.product, TRAINER_SHARE * self.tol, exact)
         return checked_machine(rows, y, C, solution, self.tol)
 
@@ -206,6 +218,7 @@ def svm_programs(
     ``primal`` minimises ``C Σ lossᵢ + ‖theta‖²/2`` under ``lossᵢ >= 1 - yᵢ(φ(xᵢ)·theta +
     intercept)``, whose multipliers are ``alpha``, and ``loss >= 0``. ``dual`` maximises
     ``Σ alphaᵢ - ‖Σ alphaᵢ yᵢ φ(xᵢ)‖²/2`` under ``alpha >= 0``, ``alpha <= C`` and ``y·alpha == 0``.
+    With ``C=np.inf`` the loss is zero, and ``alpha`` has no upper bound.
 
     Parameters
     ----------
@@ -238,6 +251,17 @@ def svm_programs(
         )
     features = rows.given if kernel == "linear" else rows.features()
     return programs(features, 2.0 * labels - 1, costs)
+
+
+def _not_separated(pair: Array, machine: Machine) -> SpecError:
+    """The dual's value bounds ``‖θ‖²/2`` from below, and so the margin from above."""
+    first, second = pair.tolist()
+    widest = (2 * machine.bounds.lower) ** -0.5 if machine.bounds.lower > 0 else np.inf
+    return SpecError(
+        f"C=inf asks for a hard margin, but the classes {first!r} and {second!r} are not separable "
+        f"with this kernel, or only by a margin below {widest:.2g}. Use a finite C. If the "
+        "features differ widely in size, standardise them."
+    )
 
 
 def _certificate(machines: list[Machine], tol: float, covers: str | None) -> Certificate:

@@ -9,6 +9,7 @@ from scipy.linalg import solve_triangular
 
 from advsvm.certify.families.candidate import Classifier
 from advsvm.certify.families.kernel import FeatureSpace
+from advsvm.errors import SpecError
 from advsvm.estimators.inputs import Sample
 from advsvm.estimators.kernels import factor, training_gram
 from advsvm.trainers.proposer import reported
@@ -26,6 +27,11 @@ class Embedding:
     def of(cls, kernel: dict[str, Any], sample: Sample) -> "Embedding":
         K, matrix = training_gram(kernel, sample.X, sample.index, sample.n_given)
         F, basis = factor(K)
+        if not len(basis):
+            raise SpecError(
+                "The kernel matrix is zero, so there is no feature space for the adversary to act "
+                "in. Use another kernel; a polynomial one needs gamma > 0 or coef0 > 0."
+            )
         return cls(FeatureSpace(matrix, F), basis)
 
     def store(self, W: np.ndarray, intercept: np.ndarray) -> Classifier:

@@ -63,6 +63,12 @@ class KernelRows:
     def scores(self) -> KernelScores:
         return KernelScores(self.matrix)
 
+    def squared_radius(self) -> float:
+        """The squared length of the longest row in feature space, as `block` sees it."""
+        if self.linear:
+            return float((self.X * self.X).sum(axis=1).max())
+        return float(self.matrix.lengths.max() ** 2)
+
     def take(self, rows: np.ndarray) -> "KernelRows":
         """Some of the rows, given in increasing order."""
         if len(rows) == len(self.index):

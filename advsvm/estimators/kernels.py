@@ -4,6 +4,7 @@ A kernel is a plain dict of its parameters, so that a fitted model can hold it.
 """
 
 from collections.abc import Iterator
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from sklearn.utils.extmath import row_norms
 
 from advsvm.certify.families.kernel_matrix import KernelMatrix, polynomial_entries, rbf_entries
 from advsvm.errors import SpecError
-from advsvm.estimators.inputs import check_choice, check_count, check_number, column_moments
+from advsvm.estimators.inputs import check_choice, check_number, column_moments
 
 MAX_ROWS = 10_000  # the kernel matrix and its factor then take 1.6 GB
 _NAMES = ("linear", "rbf", "poly", "polynomial", "precomputed")
@@ -28,12 +29,13 @@ def resolve_kernel(estimator: Any, X: Any, weights: np.ndarray | None = None) ->
     kernel, gamma = estimator.kernel, estimator.gamma
     if not callable(kernel):
         check_choice("kernel, if not a function,", kernel, _NAMES)
-    check_count("degree", estimator.degree)
+    if not (isinstance(estimator.degree, Integral) and int(estimator.degree) >= 0):
+        raise SpecError(f"degree must be an integer >= 0, not {estimator.degree!r}.")
     check_number("coef0", estimator.coef0)
     if isinstance(gamma, str):
         check_choice("gamma, if not a number,", gamma, ("scale", "auto"))
     else:
-        check_number("gamma", gamma, above=0)
+        check_number("gamma", gamma, at_least=0)
     if kernel not in ("rbf", "poly", "polynomial"):
         return {"kernel": kernel}
     n, d = X.shape
@@ -133,10 +135,10 @@ def factor(K: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     del triangle
     size = max(K.max(), -K.min())
     error = max(np.abs(F[i : i + 512] @ F.T - K[i : i + 512]).max() for i in range(0, len(K), 512))
-    if error > _ROUNDING * size or not rank:
+    if error > _ROUNDING * size:
         raise SpecError(
-            "The kernel matrix is zero, or not symmetric positive semidefinite, so it has no "
-            "feature space. Use a valid kernel; a polynomial one needs coef0 >= 0."
+            "The kernel matrix is not symmetric positive semidefinite, so it has no feature "
+            "space. Use a valid kernel; a polynomial one needs coef0 >= 0."
         )
     return F, pivots[:rank].astype(np.intp) - 1
 

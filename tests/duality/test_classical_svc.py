@@ -93,6 +93,56 @@ def test_units_and_origin_do_not_matter(unit, shift, form):
     assert moved.coef_ * unit == pytest.approx(ClassicalSVC().fit(X, y).coef_, rel=1e-6)
 
 
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    "data, options",
+    [((IRIS[0][:100], IRIS[1][:100]), {}), (MOONS, {"kernel": "rbf", "gamma": 2.0})],
+)
+def test_an_infinite_c_is_the_hard_margin(data, options, form):
+    X, y = data
+    ours = ClassicalSVC(np.inf, form=form, **options).fit(X, y)
+    theirs = SVC(C=np.inf, tol=1e-9, **{"kernel": "linear", **options}).fit(X, y)
+    assert ours.certificate_.ok and ours.support_.tolist() == theirs.support_.tolist()
+    assert ours.decision_function(X) == pytest.approx(theirs.decision_function(X), rel=1e-3)
+    assert ((2 * y - 1) * ours.decision_function(X)).min() >= 1
+
+
+@pytest.mark.parametrize("gap", [1, 1e-4])
+def test_a_hard_margin_is_half_the_gap_between_the_classes(gap):
+    X, y = [[-5, 0], [5, 0], [0, gap], [1, 3]], [0, 0, 1, 1]
+    bounds = ClassicalSVC(np.inf).fit(X, y).certificate_
+    assert bounds.ok and bounds.lower <= 2 / gap**2 <= bounds.upper
+
+
+def test_the_programs_of_a_hard_margin():
+    for program in adv.svm_programs([[0.0], [4], [9]], [0, 1, 1], C=np.inf):
+        assert program.solve(solver="CLARABEL") == pytest.approx(2 / 4**2)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_classes_that_overlap_have_no_hard_margin(form):
+    with pytest.raises(adv.SpecError, match="classes 1 and 2 are not separable.*finite C"):
+        ClassicalSVC(np.inf, form=form).fit(*IRIS)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kernel": "poly", "degree": 0},
+        {"kernel": "poly", "gamma": 0},
+        {"kernel": "poly", "gamma": 0, "coef0": 2},
+        {"kernel": "rbf", "gamma": 0},
+        {"kernel": "linear", "degree": 0, "gamma": 0},
+    ],
+)
+def test_a_degree_or_gamma_of_zero_is_as_in_svc(options, form):
+    X, y = MOONS[0][:25], MOONS[1][:25]
+    ours, theirs = ClassicalSVC(form=form, **options).fit(X, y), SVC(tol=1e-9, **options).fit(X, y)
+    assert ours.certificate_.ok
+    assert ours.decision_function(X) == pytest.approx(theirs.decision_function(X), abs=1e-5)
+
+
 def test_unscaled_features_are_certified():
     X, y = load_breast_cancer(return_X_y=True)
     optimum = adv.svm_programs(X, y).primal.solve(solver="CLARABEL")
@@ -149,6 +199,8 @@ def test_check_estimator(options):
     "options, message",
     [
         ({"C": 0}, "C must be"),
+        ({"C": np.nan}, "C must be"),
+        ({"degree": -1}, "degree must be"),
         ({"tol": np.nan}, "tol must be"),
         ({"form": "lmi"}, "form must be"),
         ({"kernel": "sigmoid"}, "kernel"),

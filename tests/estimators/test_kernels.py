@@ -99,11 +99,27 @@ def test_adversaries_that_need_coordinates_are_refused(circles, adversary):
         ({"kernel": lambda X, Z: X @ Z.T + X[:, :1] + 1}, "symmetric"),
         ({"kernel": lambda X, Z: X[:, 0]}, "returned shape"),
         ({"kernel": "rbf", "gamma": -1}, "gamma must be"),
+        ({"kernel": "poly", "gamma": 0}, "is zero.*coef0 > 0"),
     ],
 )
 def test_bad_kernels(circles, options, message):
     with pytest.raises(adv.SpecError, match=message):
         adv.RobustSVC(**options).fit(*circles)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kernel": "rbf", "gamma": 0},
+        {"kernel": "poly", "degree": 0},
+        {"kernel": "poly", "gamma": 0, "coef0": 2},
+    ],
+)
+def test_a_constant_kernel_predicts_the_larger_class(options):
+    X, y = np.arange(5.0)[:, None], [0, 1, 1, 0, 1]
+    with pytest.warns(UserWarning, match="W = 0 is optimal"):
+        model = adv.RobustSVC(adv.MeanNorm(0.1), **options).fit(X, y)
+    assert model.predict(X).all() and model.certificate_.upper == pytest.approx(2 * 2 / 5)
 
 
 def test_large_problems_are_pointed_to_nystroem():

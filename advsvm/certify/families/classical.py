@@ -3,7 +3,8 @@
     primal   min  Σ C_i max(0, 1 - y_i (φ_i·θ + b)) + ‖θ‖²/2
     dual     max  Σ α_i - ‖Σ α_i y_i φ_i‖²/2    over    0 <= α <= C,   Σ α_i y_i = 0
 
-Here ``y`` is in {-1, +1}, and ``C`` has one entry for each row. Neither bound is ever NaN.
+Here ``y`` is in {-1, +1}, and ``C`` has one entry for each row. Where that is infinite, the
+row's margin is a constraint. Neither bound is ever NaN.
 """
 
 import math
@@ -96,7 +97,8 @@ def _bounds(
     """``length`` is at least ``‖Σ α_i y_i φ_i‖``, and ``spread`` that of either class's part."""
     margins = Interval(y * scores.mid, scores.radius).low
     rounding = (len(y) + 4) * EPS  # of a sum with no negative term
-    upper = float((C @ np.maximum(1 - margins, 0) + squared_norm / 2) * (1 + rounding))
+    short = ~(margins >= 1)
+    upper = float((C[short] @ (1 - margins[short]) + squared_norm / 2) * (1 + rounding))
     upper = np.inf if np.isnan(upper) else upper
 
     # Shrink the heavier class's multipliers by the share that makes Σ α_i y_i exactly zero.

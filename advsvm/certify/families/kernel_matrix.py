@@ -111,6 +111,8 @@ def rbf_entries(products: Array, first: Array, second: Array) -> Array:
 
 def polynomial_entries(products: Array, degree: int, coef0: float) -> Array:
     """The kernel, from ``gamma x·z``, which is overwritten."""
+    if degree == 0:
+        return np.ones_like(products)
     products += coef0
     K = products if degree == 1 else products * products
     for _ in range(degree - 2):  # ten times as fast as a power
