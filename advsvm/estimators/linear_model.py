@@ -1,7 +1,7 @@
 """Read the scores of someone else's classifier as ``W @ x + intercept``, or refuse it.
 
-The last estimator declares its scores in ``coef_`` and ``intercept_``. The steps before it are
-probed, from the last to the first. Then the whole model must score and predict as it was read.
+The last estimator declares its scores in ``coef_`` and ``intercept_``, or else is probed. So are
+the steps before it, from last to first. Then the whole model must score and predict as read.
 """
 
 import warnings
@@ -21,7 +21,7 @@ from sklearn.utils.validation import check_is_fitted
 from advsvm.errors import SpecError
 from advsvm.estimators.agreement import Agreement
 from advsvm.estimators.kernels import dense
-from advsvm.estimators.layouts import Layout, Matrix, stored_per_row
+from advsvm.estimators.layouts import Layout, Matrix, as_matrix, stored_per_row
 from advsvm.estimators.probing import SINGLE, Affine, NotAffine, call, compose, numbers_from
 from advsvm.spec.interval import Array
 
@@ -99,7 +99,7 @@ class _Reader:
         if isinstance(model, Pipeline):
             *steps, (_, last) = _steps(model)
             return self._through(steps, last, sample, layout)
-        return _declared(model, sample, layout)
+        return (_declared if hasattr(model, "coef_") else _probed)(model, sample, layout)
 
     def _through(
         self,
@@ -155,11 +155,6 @@ def _settings(step: BaseEstimator) -> Array:
 def _declared(model: BaseEstimator, sample: Matrix, layout: Layout) -> Affine:
     """The scores that ``coef_`` and ``intercept_`` stand for."""
     name = type(model).__name__
-    if not hasattr(model, "coef_"):
-        raise SpecError(
-            f"audit needs a linear classifier, and this {name} has no coef_. In place of a kernel, "
-            "make features with Nystroem, and audit a linear model on those."
-        )
     # With three classes there are three pairs, so the shape of coef_ does not give this away.
     if hasattr(model, "n_support_") and len(model.classes_) > 2:
         raise SpecError(
@@ -174,3 +169,18 @@ def _declared(model: BaseEstimator, sample: Matrix, layout: Layout) -> Affine:
     intercept = dense(getattr(model, "intercept_", 0.0)) + np.zeros(len(W))
     # It may work in float32, or add up support vectors that nearly cancel.
     return Affine(W, intercept, SINGLE * np.abs(W), SINGLE * np.abs(intercept))
+
+
+def _probed(model: BaseEstimator, sample: Matrix, layout: Layout) -> Affine:
+    """The scores of a classifier without ``coef_``, such as one that selects features first."""
+    if hasattr(model, "decision_function") and hasattr(model, "predict"):
+        count = as_matrix(model.decision_function(layout.holding(sample))).shape[1]
+        same = Affine(np.eye(count), np.zeros(count), np.zeros((count, count)), np.zeros(count))
+        score = partial(call, model.decision_function, layout)
+        with suppress(NotAffine):
+            return compose(same, score, dense(sample), _settings(model), bool(layout.sparse))
+    raise SpecError(
+        f"audit needs a linear classifier, and this {type(model).__name__} has no coef_, and no "
+        "affine decision_function. In place of a kernel, make features with Nystroem, and audit a "
+        "linear model on those."
+    )

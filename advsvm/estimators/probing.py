@@ -6,7 +6,7 @@ offset then costs the slope no digit. The map is then compared with the function
 distance from the data. Agreement is evidence, and no proof.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -30,6 +30,9 @@ NEAREST, FURTHEST = -40, 64
 DOUBLE = 1024 * EPS
 SINGLE = 64 * float(np.finfo(np.float32).eps)
 """What passes for rounding, as a share of the size of a sum's terms. Sums may be very long."""
+
+RAYS, BEND = 4, 1e-3
+"""A function that bends by this share along so many rays is not worth a call for every column."""
 
 ENTRIES_AT_ONCE = 2**22
 FEWEST_TRIALS, MOST_TRIALS = 12, 256
@@ -109,11 +112,11 @@ def _precision(function: Function, rows: Array, values: Array) -> Array:
 
     The type of the result does not tell: it may have been converted back, or joined with others.
     """
-    ends_single = values.astype(np.float32) == values
-    fractions, exponents = np.frexp(rows)  # the rows themselves may overflow in float32
+    ends_single = (values.astype(np.float32) == values).all(axis=0)
+    fractions, exponents = np.frexp(rows[-2:])  # the rows themselves may overflow in float32
     shortened = np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)
-    starts_single = dense(function(shortened)) == values
-    return np.where((ends_single | starts_single).all(axis=0), SINGLE, DOUBLE)
+    starts_single = (dense(function(shortened)) == values[-2:]).all(axis=0)
+    return np.where(ends_single | starts_single, SINGLE, DOUBLE)
 
 
 def compose(
@@ -142,7 +145,7 @@ def compose(
 
     W, steps = scores.W[:, used], STEP * 2 ** np.ceil(np.log2(np.maximum(sizes, 1)))
     errors = scores.W_error[:, used] + np.abs(W) * share
-    for jacobian in (_one_input_each(f, offset, steps), _axis_by_axis(f, offset, steps, thin)):
+    for jacobian in _jacobians(f, offset, steps, thin):
         new_W, new_errors = np.zeros((2, len(W), d))
         misses, terms = values - offset, np.tile(np.abs(offset), (len(rows), 1))
         for axes, J in jacobian:
@@ -156,6 +159,15 @@ def compose(
     if (np.abs(values[-1] - values[0]) > share * terms[0]).any():
         raise NotAffine("gives a row other values when it comes in another batch")
     raise NotAffine("is not affine" + _where(f, sample))
+
+
+def _jacobians(f: Function, offset: Array, steps: Array, thin: bool) -> Iterator[Jacobian]:
+    """First a cheap guess. Then the whole matrix, unless the function visibly bends on some rays."""
+    yield _one_input_each(f, offset, steps)
+    rays = steps * np.random.default_rng(0).uniform(-1, 1, (RAYS, len(steps)))
+    whole, half = np.split(dense(f(np.vstack([rays, rays / 2]))) - offset, 2)
+    if (np.abs(whole - 2 * half) <= BEND * (np.abs(whole).max(axis=0) + np.abs(offset))).all():
+        yield _axis_by_axis(f, offset, steps, thin)
 
 
 def _one_input_each(f: Function, offset: Array, steps: Array) -> Jacobian:

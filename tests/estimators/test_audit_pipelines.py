@@ -10,11 +10,11 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA, TruncatedSVD
-from sklearn.feature_selection import SelectKBest
+from sklearn.feature_selection import RFE, SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import RidgeClassifier
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import (
@@ -77,6 +77,7 @@ class Differences(TransformerMixin, BaseEstimator):
         piped(PCA(2)),
         piped(StandardScaler(), PCA(3, whiten=True)),
         piped(TruncatedSVD(2)),
+        make_pipeline(StandardScaler(), RFE(RidgeClassifier(), n_features_to_select=2)),
         piped(SelectKBest(k=2), MinMaxScaler()),
         piped(make_column_transformer((PCA(1), [3, 0]), ("drop", [2]), remainder="passthrough")),
         piped(make_union(PCA(1), MaxAbsScaler())),
@@ -200,3 +201,9 @@ def test_a_code_in_any_row_of_the_data_is_seen():
     model = piped(FunctionTransformer(lambda X: np.where(X == 77, 0, X))).fit(rows, y)
     with pytest.raises(adv.SpecError, match="on every row of X"):
         adv.audit(model, adv.Ball(RADIUS), rows, y)
+
+
+def test_affine_scores_with_another_threshold_are_refused():
+    model = FixedThresholdClassifier(piped(PCA(2)), threshold=0.01).fit(X, y)
+    with pytest.raises(adv.SpecError, match="does not predict the class of highest score"):
+        adv.audit(model, adv.Ball(RADIUS), X, y)
