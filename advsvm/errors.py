@@ -17,7 +17,7 @@ class EmptyAdversaryError(AdvsvmError):
 
 
 class TooLarge(SpecError):
-    """A program was refused for its size."""
+    """The input was refused for its size, before the work began."""
 
 
 class SolveError(AdvsvmError):
