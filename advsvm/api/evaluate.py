@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from advsvm.certify.certificate import cause, judge, warn_unless_ok
 from advsvm.certify.results import BestCase, WorstCase
 from advsvm.solvers.evaluation import evaluate
-from advsvm.solvers.options import checked
+from advsvm.solvers.options import SolverOptions, checked
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.negation import negated
 from advsvm.spec.problem import pose
@@ -24,6 +24,7 @@ def worst_case(
     form: str = "auto",
     solver: str | None = None,
     tol: float = 1e-6,
+    solver_options: SolverOptions = None,
 ) -> WorstCase:
     """The largest expected loss over the adversary's distributions, bounded from both sides.
 
@@ -41,6 +42,9 @@ def worst_case(
         By default Clarabel.
     tol : float
         The relative gap and residual at which the certificate is ``ok``.
+    solver_options : dict, optional
+        For the solver, under its own names. They win over advsvm's. A limit on iterations or time
+        holds for each solve, and reaching it ends the retries. A closed form ignores them.
 
     Returns
     -------
@@ -55,7 +59,7 @@ def worst_case(
     >>> round(r.value, 6), r.certificate.ok
     (1.5, True)
     """
-    result = quiet_worst_case(loss, adversary, x, row_data, form, solver, tol)
+    result = quiet_worst_case(loss, adversary, x, row_data, form, solver, tol, solver_options)
     warn_unless_ok(result.certificate)
     return result
 
@@ -68,9 +72,11 @@ def quiet_worst_case(
     form: str = "auto",
     solver: str | None = None,
     tol: float = 1e-6,
+    solver_options: SolverOptions = None,
 ) -> WorstCase:
     """``worst_case`` without the warning."""
-    options, problem = checked(form, solver, tol), pose(loss, adversary, x, row_data)
+    options = checked(form, solver, tol, solver_options)
+    problem = pose(loss, adversary, x, row_data)
     return evaluate(problem.with_loss(problem.loss.numeric()), options)
 
 
@@ -82,6 +88,7 @@ def best_case(
     form: str = "auto",
     solver: str | None = None,
     tol: float = 1e-6,
+    solver_options: SolverOptions = None,
 ) -> BestCase:
     """The smallest expected loss over the adversary's distributions, bounded from both sides.
 
@@ -99,7 +106,8 @@ def best_case(
     0.57735
     """
     problem = pose(loss, adversary, x, row_data)
-    worst = quiet_worst_case(negated(loss, problem), adversary, x, row_data, form, solver, tol)
+    opposite = negated(loss, problem)
+    worst = quiet_worst_case(opposite, adversary, x, row_data, form, solver, tol, solver_options)
     result = _mirrored(worst, 0.0 if problem.loss.probability else -np.inf, tol)
     warn_unless_ok(result.certificate)
     return result

@@ -21,10 +21,11 @@ from advsvm.reformulate.sums import SumProgram
 from advsvm.solvers.backend import solve
 from advsvm.solvers.diagnosis import refuse_empty, unbounded_rows
 from advsvm.solvers.evaluation import conclude, evaluate
-from advsvm.solvers.options import FINEST, Options, checked
+from advsvm.solvers.options import FINEST, Options, SolverOptions, checked
 from advsvm.solvers.solution import Solution
 from advsvm.solvers.sums import problem_below
 from advsvm.solvers.tally import Tally
+from advsvm.solvers.variables import restored
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.bounds import at_current_values, pose_template
 from advsvm.spec.cones import merge
@@ -143,40 +144,40 @@ class Programs(Report):
         problem = cp.Problem(cp.Maximize(gain / self._rows), constraints + balance)
         return _Primal(problem, decisions, prices)
 
-    def solve(self, solver: str | None = None, tol: float = 1e-6) -> Certificate:
+    def solve(
+        self, solver: str | None = None, tol: float = 1e-6, solver_options: SolverOptions = None
+    ) -> Certificate:
         """Solve both programs, and check their solutions against the problem as written.
 
         With variables in the loss, those are set to the minimiser. ``upper`` is then the worst
-        case at their values, and ``lower`` bounds it for all values.
+        case at their values, and ``lower`` bounds it for all values. After an error or Ctrl-C they
+        keep their old values. The arguments are those of ``worst_case``.
         """
-        certificate = self._solve(checked(self.form, solver, tol))
+        options = checked(self.form, solver, tol, solver_options)
+        with restored(self._variables, only_on_failure=True):
+            certificate = options.solver.explain(self._solve(options))
         warn_unless_ok(certificate)
         return certificate
 
     def _solve(self, options: Options) -> Certificate:
         solver, tol, accuracy = options.solver, options.tol, self._accuracy(options)
-        before = [variable.value for variable in self._variables]
         if not self._variables:
             self._problem.loss.numeric()
-        try:
-            solve(self.primal, solver, accuracy)
-            status = solve(self.dual, solver, accuracy)
-            if status not in _FOUND or self.primal.status not in _FOUND:
-                refuse_empty(self._problem)
-            if self._variables and status not in _FOUND:
-                raise SolveError(
-                    f"The solver's status is {status}: the loss may have no finite minimum over "
-                    "your variables. To constrain them, use sup_expectation in your own problem. "
-                    "If its values are far from 1, measure it in other units."
-                )
+        primal_status = solve(self.primal, solver, accuracy)
+        status = solve(self.dual, solver, accuracy)
+        if not (solver.stopped or (status in _FOUND and primal_status in _FOUND)):
+            refuse_empty(self._problem)
+        if self._variables and status not in _FOUND:
+            raise SolveError(
+                solver.stopped
+                or f"The solver's status is {status}: the loss may have no finite minimum over "
+                "your variables. To constrain them, use sup_expectation in your own problem. "
+                "If its values are far from 1, measure it in other units."
+            )
+        certificate = self._certify(options)
+        if self._variables and np.isinf(certificate.upper):
+            self._round_to_zero(tol)
             certificate = self._certify(options)
-            if self._variables and np.isinf(certificate.upper):
-                self._round_to_zero(tol)
-                certificate = self._certify(options)
-        except BaseException:
-            for variable, value in zip(self._variables, before):
-                variable.save_value(value)
-            raise
         return certificate
 
     def _accuracy(self, options: Options) -> float:
@@ -243,14 +244,11 @@ class Programs(Report):
 
     def _least(self, problem: Problem, options: Options) -> Certificate:
         """The least worst case of another loss in our variables, which keep their values."""
-        values = [variable.value for variable in self._variables]
         try:
-            return Programs(problem, "auto")._solve(options)
+            with restored(self._variables):
+                return Programs(problem, "auto")._solve(options)
         except (SolveError, TooLarge):
             return judge(-np.inf, np.inf, 0.0, tol=options.tol)
-        finally:
-            for variable, value in zip(self._variables, values):
-                variable.save_value(value)
 
     def _solution(self, tol: float) -> Solution:
         problem = self._problem.with_loss(self._problem.loss.numeric())
@@ -263,7 +261,8 @@ class Programs(Report):
         problem = solution.problem
         if not self._variables:
             tally = solution.bound_worst_case()
-            if np.isposinf(tally.bounds.upper.value).any() and self.dual.status not in _FOUND:
+            failed = self.dual.status not in _FOUND and not options.solver.stopped
+            if failed and np.isposinf(tally.bounds.upper.value).any():
                 tally.unbounded = unbounded_rows(problem, options.solver)
             return conclude(problem, [tally])[0], scale_of(problem, tally.bounds, options.tol)
         above = solution.bound_from_above()
@@ -342,11 +341,7 @@ class _SweptPrograms(Programs):
     def _solve(self, options: Options) -> Certificate:
         current = Programs(at_current_values(self._written), self._asked_form)
         certificate = current._solve(options)
-        certified = [variable.value for variable in self._variables]
-        try:
+        with restored(self._variables):
             for program in (self.primal, self.dual):
                 solve(program, options.solver, current._accuracy(options))
-        finally:
-            for variable, value in zip(self._variables, certified):
-                variable.save_value(value)
         return self._with_values_checked(certificate, current._allowed)

@@ -27,7 +27,9 @@ _OPTIONS = checked("auto", None, tol=1e-6)
 _MOST_UNSTACKED = 256  # matrices that get a constraint each, which spares the user a warning
 
 # CVXPY picks a solver without seeing the cones inside an expression, but it does see these atoms.
+# It offers SCS no problem that seems to have no constraint, so linear cones need a marker too.
 _MARKERS = {
+    "nonneg": lambda t: cp.abs(t) <= 1,
     "soc": lambda t: cp.norm(cp.hstack([t, 0])) <= 1,
     "psd": lambda t: cp.lambda_max(t * np.eye(2)) + cp.abs(t) <= 1,
     "exp": lambda t: cp.exp(t) + cp.abs(t) <= 2,
@@ -139,7 +141,8 @@ def sup_expectation(
 def as_expression(dual: DualProgram, origin: Origin) -> cp.Expression:
     """The least value of a dual program, whose ``.value`` is the worst case of its origin."""
     problem, theta = origin.problem, origin.problem.loss.theta
-    markers = [_MARKERS[kind](cp.Variable()) for kind in sorted(dual.cones & _MARKERS.keys())]
+    kinds = sorted(dual.cones - {"zero", "nonneg"}) or ["nonneg"]
+    markers = [_MARKERS[kind](cp.Variable()) for kind in kinds]
 
     parameters = parameters_of(problem)
     # For a matrix inequality CVXPY picks SCS, whose value is too rough to pass on.

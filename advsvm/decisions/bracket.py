@@ -65,7 +65,7 @@ class Bracket:
             if answer and (feasible or not with_margins):
                 near = answer
                 self.raise_lower(answer, accuracy, share)
-            if self.feasible and self._meets(self.feasible.value):
+            if self.options.solver.stopped or (self.feasible and self._meets(self.feasible.value)):
                 return
             if not feasible and limited.any():
                 with_margins = not with_margins
@@ -84,7 +84,8 @@ class Bracket:
         frames = [search.frame(near.whole)] if near else []
         margins = self._margins(near, share) if with_margins else np.zeros(len(joint.units))
         for frame in [*frames, search.frame(), search.users_frame()]:
-            if found := joint.solve(frame, accuracy, share, margins):
+            found = joint.solve(frame, accuracy, share, margins)
+            if found or self.options.solver.stopped:
                 return found
         return None
 

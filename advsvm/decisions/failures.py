@@ -41,9 +41,12 @@ _RAYS = (cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE)
 
 def decision_or_error(bracket: Bracket) -> Decision:
     """Infeasibility is proved where it can be. The other errors are the solver's opinion."""
+    stopped = bracket.options.solver.stopped
     if bracket.decision is None:
-        raise SolveError(_why_no_decision(bracket))
-    if np.isinf(bracket.lower) and bracket.joint.whole.status() in _RAYS:
+        raise SolveError(
+            f"No feasible decision was found. {stopped}" if stopped else _why_no_decision(bracket)
+        )
+    if not stopped and np.isinf(bracket.lower) and bracket.joint.whole.status() in _RAYS:
         raise SolveError(_UNBOUNDED)
     return bracket.decision
 

@@ -39,7 +39,7 @@ def bound_from_below(joint: Joint, answer: Answer, goal: float) -> tuple[float, 
         if optimum := search.optimum(options.tol, scale):
             bound = lower_bound(search, optimum)
             best = (bound, residual) if bound > best[0] else best
-        if best[0] >= goal:
+        if best[0] >= goal or options.solver.stopped:
             break
     return best
 

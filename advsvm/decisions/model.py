@@ -4,8 +4,6 @@ By the DCP rules, a lower level never hurts the objective or a constraint. So th
 this outer program, when each level must be at least its worst case.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import cast
 
@@ -96,20 +94,6 @@ class Model:
         prices = {constraint.id: constraint.dual_value for constraint in problem.constraints}
         problem._value, problem._status = value, status
         problem._solution = Solution(status, value, points, prices, {})
-
-
-@contextmanager
-def restored_on_failure(variables: list[cp.Variable]) -> Iterator[None]:
-    """Clear the variables, whose values CVXPY's compiler would read. An error brings them back."""
-    before = [variable.value for variable in variables]
-    try:
-        for variable in variables:
-            variable.save_value(None)
-        yield
-    except BaseException:
-        for variable, value in zip(variables, before):
-            variable.save_value(value)
-        raise
 
 
 def _distinct(variables: list[cp.Variable]) -> list[cp.Variable]:

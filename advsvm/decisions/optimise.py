@@ -6,14 +6,21 @@ import numpy as np
 from advsvm.certify.certificate import Certificate, judge, warn_unless_ok
 from advsvm.decisions.bracket import Bracket
 from advsvm.decisions.failures import decision_or_error
-from advsvm.decisions.model import Model, restored_on_failure
+from advsvm.decisions.model import Model
 from advsvm.decisions.upper import Decision
 from advsvm.duality.program import check_problem, sign
-from advsvm.solvers.options import checked
+from advsvm.solvers.options import SolverOptions, checked
+from advsvm.solvers.variables import restored
 from advsvm.spec.trees import approximated
 
 
-def solve(problem: cp.Problem, *, tol: float = 1e-6, solver: str | None = None) -> Certificate:
+def solve(
+    problem: cp.Problem,
+    *,
+    tol: float = 1e-6,
+    solver: str | None = None,
+    solver_options: SolverOptions = None,
+) -> Certificate:
     """Solve a CVXPY problem in good units, set its variables, and certify its optimum.
 
     One bound is the objective at the decision found, with each worst case bounded by the checker.
@@ -29,6 +36,8 @@ def solve(problem: cp.Problem, *, tol: float = 1e-6, solver: str | None = None) 
         The gap, relative to the optimum, at which the certificate is ``ok``.
     solver : str, optional
         By default Clarabel.
+    solver_options : dict, optional
+        As in `worst_case`.
 
     Returns
     -------
@@ -55,15 +64,17 @@ def solve(problem: cp.Problem, *, tol: float = 1e-6, solver: str | None = None) 
     >>> certificate.ok, round(certificate.upper, 4), round(float(q.value), 2)
     (True, 8.9443, 13.58)
     """
-    options = checked("auto", solver, tol)
+    options = checked("auto", solver, tol, solver_options)
     check_problem(problem)
     # A failed solve can leave any numbers, and is judged by them.
-    with restored_on_failure(problem.variables()), np.errstate(all="ignore"):
+    with restored(problem.variables(), only_on_failure=True), np.errstate(all="ignore"):
+        for variable in problem.variables():
+            variable.save_value(None)  # CVXPY's compiler would read it
         model = Model.of(problem)
         bracket = Bracket(model, options)
         bracket.narrow()
         decision = decision_or_error(bracket)
-        certificate = _certificate(bracket, decision, problem)
+        certificate = options.solver.explain(_certificate(bracket, decision, problem))
         warn_unless_ok(certificate)
         status = cp.OPTIMAL if certificate.ok else cp.OPTIMAL_INACCURATE
         model.publish(problem, decision.z, decision.y, sign(problem) * decision.value, status)

@@ -11,6 +11,7 @@ from advsvm.duality.membership import violation
 from advsvm.duality.program import Program
 from advsvm.reformulate.equilibration import Equilibration
 from advsvm.solvers.backend import maximise, solve
+from advsvm.solvers.solver import Solver
 
 ROUNDING = 4 * np.finfo(float).eps
 _ROUNDS = 5
@@ -44,9 +45,9 @@ class Search:
     """Finds a program's optimum, solving again round each answer until it is accurate."""
 
     def __init__(
-        self, program: Program, scaling: Equilibration | None = None, solver: str | None = None
+        self, program: Program, scaling: Equilibration | None = None, solver: Solver | None = None
     ) -> None:
-        self.program, self.solver = program, solver
+        self.program, self.solver = program, solver or Solver()
         self.scaling = scaling or Equilibration.fitted(program.feasible, program.cost)
 
     def scale(self, value: float, z: np.ndarray) -> float:
@@ -91,6 +92,8 @@ class Search:
                 if fault(answer) <= tol / 100:
                     break
                 frames.insert(0, self.frame(answer))
+            if self.solver.stopped:
+                break
         return min(found, key=fault, default=None)
 
     def status(self) -> str:

@@ -15,7 +15,7 @@ from advsvm.estimators.kernels import dense, gram_blocks, resolve_kernel
 from advsvm.estimators.rates import Rates
 from advsvm.estimators.sigma import resolve_sigma
 from advsvm.estimators.training import Model
-from advsvm.solvers.backend import solver_name
+from advsvm.solvers.options import SolverOptions, checked_solver
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.structure import rotation_invariant
 
@@ -53,7 +53,7 @@ class RobustSVC(RobustClassifier):
     tol : float
         The gap to certify, relative to ``max(1, objective)``.
     max_iter : int, optional
-        A limit on the solver's iterations, in place of its own.
+        A limit on the solver's iterations, in place of its own. Reaching it ends the fit.
     warm_start : bool
         Start a dedicated solver from the last fit that was made with this option.
     verbose : bool
@@ -62,6 +62,9 @@ class RobustSVC(RobustClassifier):
         Adds ``alpha / 2`` times the sum of the squares of ``coef_`` to the objective, and to its
         certificate. It keeps the weights of frozen columns finite. With a kernel, it is the
         squared norm in feature space.
+    solver_options : dict, optional
+        For ``solver``, under its own names. They win over ``max_iter`` and advsvm's own choices.
+        A dedicated solver ignores them.
 
     Attributes
     ----------
@@ -100,6 +103,7 @@ class RobustSVC(RobustClassifier):
     """
 
     _loss = "hinge"
+    solver_options: SolverOptions = None  # for models that were pickled before it existed
 
     def __init__(
         self,
@@ -118,6 +122,7 @@ class RobustSVC(RobustClassifier):
         warm_start: bool = False,
         verbose: bool = False,
         alpha: float = 0.0,
+        solver_options: SolverOptions = None,
     ) -> None:
         self.adversary = adversary
         self.fit_intercept = fit_intercept
@@ -134,6 +139,7 @@ class RobustSVC(RobustClassifier):
         self.warm_start = warm_start
         self.verbose = verbose
         self.alpha = alpha
+        self.solver_options = solver_options
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -143,7 +149,7 @@ class RobustSVC(RobustClassifier):
     def _check_options(self) -> None:
         super()._check_options()
         check_choice("form", self.form, ("auto", "direct", "reduced", "cone", "lmi"))
-        solver_name(self.solver)
+        checked_solver(self.solver, self.solver_options)
 
     def _fit(self, sample: Sample, rates: Rates | None) -> Model:
         if self.kernel == "linear":

@@ -18,6 +18,7 @@ from advsvm.errors import AdvsvmError, SpecError
 from advsvm.estimators.embedding import Embedding
 from advsvm.estimators.inputs import Sample
 from advsvm.estimators.kernels import dense
+from advsvm.solvers.options import SolverOptions
 from advsvm.solvers.training import train_compiled
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.family import Family
@@ -59,6 +60,7 @@ class Task:
     start: Any
     watched: bool  # refresh the lower bound at every iteration, at some cost
     embedding: Embedding | None = None  # with a kernel, where `sample.X` holds its coordinates
+    solver_options: SolverOptions = None
 
     @cached_property
     def rows(self) -> Rows:
@@ -279,6 +281,7 @@ def _train_compiled(task: Task, X: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
         max_iter=task.max_iter,
         names=sample.index,
         alpha=task.alpha,
+        solver_options=task.solver_options,
     )
 
 

@@ -111,7 +111,7 @@ def rescaled(job: Job) -> Iterator[Candidate]:
         yield from solve_with_margin(scaled, job.options)
     yield from _in_measured_units(job)
     roomy = choose_scaling(job.problem, roomy=True)
-    if (roomy.step != choose_scaling(job.problem).step).any():
+    if not job.options.solver.stopped and (roomy.step != choose_scaling(job.problem).step).any():
         program = job.program(tight=True, scaling=roomy)
         yield from solve_with_margin(ScaledProgram(program), job.options)
 
@@ -121,7 +121,7 @@ def _in_measured_units(job: Job) -> Iterator[Candidate]:
     unit: Array | None = None
     scaled = ScaledProgram(job.program(tight=True))
     for _ in range(MAX_RESCALINGS):
-        if (measured := measured_units(scaled, job.options)) is None:
+        if job.options.solver.stopped or not (measured := measured_units(scaled, job.options)):
             return
         scaling, unit = measured
         scaled = ScaledProgram(job.program(tight=True, scaling=scaling), unit)

@@ -1,152 +1,142 @@
-"""The one place that calls a solver. Callers check what comes back; a status proves nothing."""
+"""The one door to the solvers. Callers check what comes back; a status proves nothing.
 
-from functools import cache
+Ctrl-C leaves here as ``KeyboardInterrupt``, and a limit that ends a solve is noted in the `Solver`.
+"""
+
+from time import perf_counter
 from typing import Any
 
-import clarabel
 import cvxpy as cp
 import numpy as np
-import scipy.sparse as sp
+from cvxpy.reductions.solution import Solution
 
 from advsvm.errors import SpecError
-from advsvm.spec.cones import Cone
+from advsvm.solvers.direct import run_clarabel, run_clarabel_on_set, run_highs
+from advsvm.solvers.solver import Solver
 from advsvm.spec.conic import BACKEND, ConicSet
 from advsvm.spec.interval import Array
 
-_SCS_ITERATIONS = 20_000
+ACCURACY = 1e-9
 _DIVERGED = 1e50  # in a program whose numbers are about one
-
-
-def solver_name(solver: str | None) -> str:
-    """Check a ``solver=`` argument, and return CVXPY's name for it."""
-    name = cp.CLARABEL if solver is None else str(solver).upper()
-    if name not in (cp.CLARABEL, cp.SCS) and name not in _installed():
-        raise SpecError(
-            f"Unknown solver {solver!r}: it is not installed for CVXPY. Leave solver=None for "
-            f"Clarabel, or choose one of {', '.join(_installed())}."
-        )
-    return name
+_VERDICTS = (cp.OPTIMAL, cp.INFEASIBLE, cp.UNBOUNDED)
+_CLARABELS_VERDICTS = ("Solved", "PrimalInfeasible", "DualInfeasible")
 
 
 def solve(
-    problem: cp.Problem, solver: str | None = None, accuracy: float = 1e-9, **options: Any
+    problem: cp.Problem,
+    solver: Solver | None = None,
+    accuracy: float = ACCURACY,
+    **for_clarabel: float,
 ) -> str:
     """Solve in place, silently, and return CVXPY's status, which may be ``solver_error``.
 
     The solver's last iterate is kept wherever it offers one, since it may well certify.
     """
-    name = solver_name(solver)
-    if name == cp.CLARABEL:
-        options = {**_clarabel_tolerances(accuracy), "accept_unknown": True, **options}
-    elif name == cp.SCS:
-        options = {
-            "eps_abs": accuracy,
-            "eps_rel": accuracy,
-            "max_iters": _SCS_ITERATIONS,
-            **options,
-        }
+    solver = solver or Solver()
     try:
-        data, chain, inverse = problem.get_problem_data(
-            name, canon_backend=BACKEND, solver_opts=options
-        )
-    except cp.SolverError as error:
-        raise SpecError(
-            f"The solver {name} cannot take this program ({error}) Leave solver=None for Clarabel."
-        ) from error
-    try:
-        # Problem.solve would warn about accuracy, and silencing warnings is not thread-safe.
-        raw = chain.solve_via_data(problem, data, warm_start=False, solver_opts=options)
-        solution = chain.invert(raw, inverse)
-    except cp.SolverError:
-        return cp.SOLVER_ERROR
-    except BaseException as error:
-        if not _panicked(error):
-            raise
+        solution = solution_of(problem, solver, solver.all_options(accuracy, for_clarabel))
+    except (cp.SolverError, ArithmeticError):  # the second is how CVXOPT breaks down
         return cp.SOLVER_ERROR
     if solution.status not in cp.settings.ERROR:
         problem.unpack(solution)
     return solution.status
 
 
+def solution_of(problem: cp.Problem, solver: Solver, options: dict[str, Any]) -> Solution:
+    """``Problem.solve`` would warn about accuracy, and silencing warnings is not thread-safe."""
+    if not solver.traits.stacks_matrices and any(map(_is_stack, problem.constraints)):
+        return _matrix_by_matrix(problem, solver, options)
+    try:
+        data, chain, inverse = problem.get_problem_data(
+            solver.name, canon_backend=BACKEND, solver_opts=options
+        )
+    except cp.SolverError as error:
+        raise SpecError(
+            f"The solver {solver.name} cannot take this program ({error}) Leave solver=None for "
+            "Clarabel."
+        ) from error
+    start = perf_counter()
+    if solver.name == cp.CLARABEL and _is_plain(data):
+        raw = run_clarabel(data, options)
+    elif solver.name == cp.HIGHS and _is_plain(data):
+        raw = run_highs(data, options)
+    else:
+        verbose = options.pop("verbose", False)
+        raw = chain.solve_via_data(problem, data, False, verbose, options)
+        if isinstance(data, dict) and solver.traits.trapped_interrupt(raw):
+            raise KeyboardInterrupt
+    seconds = perf_counter() - start
+    solution = chain.invert(raw, inverse)
+    if solution.status not in _VERDICTS:
+        solver.note_early_end(solution.attr.get("num_iters"), seconds)
+    return solution
+
+
+def _is_plain(data: object) -> bool:
+    """Whether CVXPY has made a conic program of proper numbers. It explains any others itself."""
+    if not (isinstance(data, dict) and "c" in data):
+        return False
+    matrices = [data[name].data for name in ("A", "P") if name in data]
+    finite = all(np.isfinite(numbers).all() for numbers in [data["c"], *matrices])
+    return finite and not np.isnan(data["b"]).any()
+
+
+def _is_stack(constraint: cp.Constraint) -> bool:
+    return isinstance(constraint, cp.constraints.PSD) and constraint.expr.ndim == 3
+
+
+def _matrix_by_matrix(problem: cp.Problem, solver: Solver, options: dict[str, Any]) -> Solution:
+    """CVXPY interleaves a stack's entries for CVXOPT, so each matrix gets its own constraint."""
+    stacks = {
+        c.id: [c.expr[k] >> 0 for k in range(c.expr.shape[0])]
+        for c in problem.constraints
+        if _is_stack(c)
+    }
+    constraints = [part for c in problem.constraints for part in stacks.get(c.id, [c])]
+    solution = solution_of(cp.Problem(problem.objective, constraints), solver, options)
+    if prices := solution.dual_vars:
+        for key, parts in stacks.items():
+            matrices = [np.reshape(prices.pop(part.id), part.shape) for part in parts]
+            prices[key] = np.stack(matrices)
+    return solution
+
+
 def maximise(
     cones: ConicSet,
     cost: Array,
-    solver: str | None = None,
-    accuracy: float = 1e-9,
+    solver: Solver | None = None,
+    accuracy: float = ACCURACY,
     squared: int = 0,
-    **options: Any,
+    **for_clarabel: float,
 ) -> tuple[Array, Array] | None:
     """The solver's point ``z`` and dual point ``y``, unchecked, or None if it has none to offer.
 
     The objective is ``cost @ z``, less half the sum of the squares of the last ``squared`` entries.
     """
-    if solver_name(solver) == cp.CLARABEL:
-        found = _by_clarabel(cones, cost, squared, _clarabel_tolerances(accuracy) | options)
+    solver = solver or Solver()
+    if not (len(cost) and np.isfinite(cost).all() and np.isfinite(cones.G.data).all()):
+        return None
+    if solver.name == cp.CLARABEL:
+        options = solver.all_options(accuracy, for_clarabel)
+        found = _by_clarabel(cones, cost, squared, solver, options)
     else:
         z = cp.Variable(cones.G.shape[1])
         constraints = cones.constraints(z)
         objective = cost @ z - cp.sum_squares(z[-squared:]) / 2 if squared else cost @ z
-        solve(cp.Problem(cp.Maximize(objective), constraints), solver, accuracy, **options)
+        solve(cp.Problem(cp.Maximize(objective), constraints), solver, accuracy)
         y = cones.multipliers(constraints)
         found = None if z.value is None or y is None else (z.value, y)
     return found if found and (np.abs(np.concatenate(found)) < _DIVERGED).all() else None
 
 
 def _by_clarabel(
-    cones: ConicSet, cost: Array, squared: int, options: dict[str, Any]
+    cones: ConicSet, cost: Array, squared: int, solver: Solver, options: dict[str, Any]
 ) -> tuple[Array, Array] | None:
-    """Our programs are conic already, and CVXPY would take longer over them than Clarabel does."""
-    if not (len(cost) and np.isfinite(cost).all() and np.isfinite(cones.G.data).all()):
-        return None
-    rows, kinds = zip(*map(_clarabel_cones, cones.cones))
-    order, settings = np.concatenate(rows), clarabel.DefaultSettings()
-    for name, value in {"verbose": False, **options}.items():
-        setattr(settings, name, value)
-    size, first = len(cost), len(cost) - squared
-    starts = np.maximum(np.arange(size + 1) - first, 0)
-    quadratic = sp.csc_array((np.ones(squared), np.arange(first, size), starts), (size, size))
-    A = cones.G[order].tocsc()
-    A.data = -A.data
+    start = perf_counter()
     try:
-        found = clarabel.DefaultSolver(
-            quadratic, -cost, A, cones.h[order], sum(kinds, []), settings
-        ).solve()
-    except BaseException as error:
-        if not _panicked(error):
-            raise
+        found, y = run_clarabel_on_set(cones, cost, squared, options)
+    except cp.SolverError:
         return None
-    if "Infeasible" in str(found.status):
-        return None
-    y = np.zeros(len(order))
-    y[order] = found.z
-    return np.array(found.x), y
-
-
-def _clarabel_cones(cone: Cone) -> tuple[Array, list]:
-    """The rows in Clarabel's order, which for a matrix is column by column, and its cones."""
-    count, size = cone.rows.shape
-    if cone.kind in ("zero", "nonneg"):
-        return cone.rows.ravel(), [
-            (clarabel.ZeroConeT if cone.kind == "zero" else clarabel.NonnegativeConeT)(count)
-        ]
-    if cone.kind == "psd":
-        by_column = np.lexsort(np.triu_indices(cone.order))
-        return cone.rows[:, by_column].ravel(), [clarabel.PSDTriangleConeT(cone.order)] * count
-    if cone.kind == "soc":
-        return cone.rows.ravel(), [clarabel.SecondOrderConeT(size)] * count
-    one = clarabel.ExponentialConeT() if cone.kind == "exp" else clarabel.PowerConeT(cone.alpha)
-    return cone.rows.ravel(), [one] * count
-
-
-def _clarabel_tolerances(accuracy: float) -> dict[str, float]:
-    return dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), accuracy)
-
-
-def _panicked(error: BaseException) -> bool:
-    """This is how Clarabel reports a failed eigensolve. The class cannot be imported."""
-    return type(error).__name__ == "PanicException"
-
-
-@cache
-def _installed() -> list[str]:
-    return cp.installed_solvers()
+    if str(found.status) not in _CLARABELS_VERDICTS:
+        solver.note_early_end(found.iterations, perf_counter() - start)
+    return None if "Infeasible" in str(found.status) else (np.array(found.x), y)

@@ -211,6 +211,8 @@ def solve_with_margin(scaled: ScaledProgram, options: Options) -> Iterator[Candi
         yield from _candidates(
             scaled, z, corrected(scaled.set, scaled.tilted_cost(), y + margin), y, options.tol
         )
+    if options.solver.stopped:
+        return
     if solution := maximise(scaled.set, scaled.cost, options.solver, accuracy):
         z, y = solution
         yield from _candidates(scaled, z, y, y, options.tol)

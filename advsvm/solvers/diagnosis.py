@@ -16,6 +16,7 @@ from advsvm.reformulate.rules.general import General
 from advsvm.solvers.backend import maximise
 from advsvm.solvers.conic import ScaledProgram
 from advsvm.solvers.polish import corrected, on_face
+from advsvm.solvers.solver import Solver
 from advsvm.spec.cones import Cone, merge
 from advsvm.spec.conic import ConicSet
 from advsvm.spec.interval import Array
@@ -74,7 +75,7 @@ def _farkas_multipliers(zero: Problem) -> list[DualPoint]:
     return [DualPoint(program.scaling.centre), *(scaled.dual_point(y[:height]) for y in found)]
 
 
-def unbounded_rows(problem: Problem, solver: str | None) -> Array:
+def unbounded_rows(problem: Problem, solver: Solver) -> Array:
     """The rows on which some direction gains loss and spends nothing, in the solver's opinion.
 
     This only chooses a message. The upper bound is infinite because none was proved.

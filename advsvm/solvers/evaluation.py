@@ -41,7 +41,8 @@ def evaluate(problem: Problem, options: Options) -> WorstCase:
     if isinstance(rule, Expand) and rule.expanded:
         return evaluate(rule.expanded, options)
     result = _evaluate(problem, rule, options)
-    if isinstance(rule, SumRule) and options.form == "auto" and not result.certificate.ok:
+    may_retry = options.form == "auto" and not options.solver.stopped
+    if isinstance(rule, SumRule) and may_retry and not result.certificate.ok:
         with suppress(SpecError):
             other = evaluate(problem.expanded(), options)
             if other.certificate.ok or other.certificate.gap < result.certificate.gap:
@@ -86,7 +87,7 @@ def _evaluate(problem: Problem, rule: Rule, options: Options) -> WorstCase:
     return WorstCase(
         certificate.upper,
         values,
-        certificate,
+        options.solver.explain(certificate),
         Distributions(n, lambda row: _distribution(*locate(row))),
         bool(attained and certificate.ok),
         _multipliers(problem, tallies),

@@ -1,4 +1,7 @@
-"""The one retry loop: offer candidates to the checker until the bounds meet, or none is left."""
+"""The one retry loop: offer candidates to the checker until the bounds meet, or none is left.
+
+It also ends once a solve reaches a limit that the user set. Only what needs no solver follows that.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -62,6 +65,10 @@ class Loop:
             for retry in AFTER_A_FAMILY if hands_over else RETRIES:
                 if not len(rows := self.tally.open_rows()):
                     break
+                if self.options.solver.stopped:
+                    self.no_multipliers(rows)
+                    self.stay(rows)
+                    break
                 with suppress(TooLarge):
                     retry(self, rows)
             if seek_attained and not len(self.tally.open_rows()):
@@ -75,6 +82,8 @@ class Loop:
                 break
 
     def _attempt(self, attempt: Attempt, rows: Array) -> None:
+        if self.options.solver.stopped and attempt is not first:
+            return
         part = self.problem if len(rows) == self.problem.n else self.problem.take(rows)
         self._offer(rows, self.route.candidates(part, attempt))
         self.tally.relaxed = self.route.relaxed
@@ -85,6 +94,10 @@ class Loop:
     def no_multipliers(self, rows: Array) -> None:
         """The box alone bounds the loss, exactly, and a probability is at most one."""
         self.tally.offer(rows, Candidate(dual=DualPoint(self.problem.X[rows])))
+
+    def stay(self, rows: Array) -> None:
+        """Most specs allow the adversary to do nothing."""
+        self.tally.offer(rows, Candidate(Atoms.at(self.problem.X[rows])))
 
     def diagnose(self, rows: Array) -> None:
         """An empty spec is an error. An unbounded row needs only some distribution."""
@@ -130,7 +143,7 @@ class Loop:
             routes.insert(0, Route(Span(self.problem, "auto", None), self.options))
         for route in routes:
             for attempt in (first, careful):
-                if len(rows := self.tally.open_rows()):
+                if len(rows := self.tally.open_rows()) and not self.options.solver.stopped:
                     self.route = route
                     self._attempt(attempt, rows)
 
@@ -168,7 +181,7 @@ class Loop:
 
     def search(self, rows: Array) -> None:
         """Stay at x if that is allowed. Then search row by row, until one has no distribution."""
-        self.tally.offer(rows, Candidate(Atoms.at(self.problem.X[rows])))
+        self.stay(rows)
         if self.problem.pooled and self.problem.n > 1:
             return
         if np.isfinite(self.tally.bounds.lower.value).all() and self.tally.swamped():
@@ -194,7 +207,7 @@ class Loop:
     def attain(self) -> None:
         """Replace limits by real atoms where those do as well. One row that has none settles it."""
         rows = np.flatnonzero(self.tally.atoms.limit & ~self.tally.unbounded)
-        if not (len(rows) and self.route.solves_each_row):
+        if self.options.solver.stopped or not (len(rows) and self.route.solves_each_row):
             return
         parts = [np.arange(self.problem.n)] if self.problem.pooled else [rows[:1], rows[1:]]
         for part in filter(len, parts):

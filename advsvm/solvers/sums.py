@@ -57,6 +57,9 @@ class SumLoop:
                 self._bound_and_search(seek_attained)
         return self.tally
 
+    def _may_retry(self) -> bool:
+        return len(self.tally.open_rows()) > 0 and not self.options.solver.stopped
+
     def _couple(self, seek_attained: bool) -> None:
         parts = self.partition.parts
         for share in PART_SHARES:
@@ -68,7 +71,7 @@ class SumLoop:
             for part, tally in zip(parts, found):
                 by_copy = tally.unbounded.reshape(len(part.rows), -1)
                 self.tally.unbounded[part.rows] |= by_copy.any(axis=1)
-            if not len(self.tally.open_rows()) or any(len(tally.open_rows()) for tally in found):
+            if not self._may_retry() or any(len(tally.open_rows()) for tally in found):
                 break
 
     def _bound_and_search(self, seek_attained: bool) -> None:
@@ -92,7 +95,7 @@ class SumLoop:
             terms = [part.problem.loss for part in partition.parts]
             atoms = spread_by_covariance(problem, terms, self.family.matrix)
             self.tally.offer(self.rows, Candidate(atoms))
-        if partition.common_mean and len(self.tally.open_rows()):
+        if partition.common_mean and self._may_retry():
             self._share_the_mean(options)
 
     def _share_the_mean(self, options: Options) -> None:
@@ -114,7 +117,7 @@ class SumLoop:
             tally.offer(self.rows, Candidate(replace(few.atoms, pieces=0 * few.atoms.pieces)))
             tally.unbounded |= few.unbounded & np.isposinf(tally.bounds.upper.value)
             gain = problem.shares @ tally.bounds.lower.value - before
-            if not (left and len(tally.open_rows()) and gain > tally.allowed_gap()):
+            if not (left and self._may_retry() and gain > tally.allowed_gap()):
                 break
             heaviest = np.argsort(-few.atoms.weights, axis=1)[:, :TANGENTS, None]
             pieces = tangents(problem, np.take_along_axis(few.atoms.points, heaviest, axis=1))

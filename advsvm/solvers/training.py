@@ -21,10 +21,10 @@ from advsvm.certify.ridge import Ridge
 from advsvm.errors import SolveError, SpecError
 from advsvm.reformulate.forms import positive
 from advsvm.reformulate.planner import Compiled, compile_problem
-from advsvm.solvers.backend import maximise, solver_name
+from advsvm.solvers.backend import maximise
 from advsvm.solvers.diagnosis import refuse_empty
 from advsvm.solvers.evaluation import conclude, evaluate
-from advsvm.solvers.options import Options, checked
+from advsvm.solvers.options import Options, SolverOptions, checked
 from advsvm.solvers.solution import Solution
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.arrays import as_floats
@@ -78,13 +78,14 @@ def train_compiled(
     max_iter: int | None = None,
     names: Array | None = None,
     alpha: float = 0.0,
+    solver_options: SolverOptions = None,
 ) -> tuple[Array, Array, Certificate, str]:
     """Return the weights ``(K, d)``, the intercepts, the certificate and the form that was used.
 
     The objective is the mean worst-case hinge, plus ``alpha / 2`` times the sum of the squares of
     the weights, or for two classes of ``W[1] - W[0]``. The intercepts are not penalised.
     """
-    options = checked(form, solver, tol)
+    options = checked(form, solver, tol, solver_options, max_iter)
     if as_floats(alpha, "alpha").ndim or alpha < 0:
         raise SpecError(f"alpha must be a number that is at least 0, but it is {alpha!r}.")
     ridge = Ridge(float(alpha), n_classes, X.shape[1]) if alpha else None
@@ -92,26 +93,26 @@ def train_compiled(
         cp.Variable((n_classes, X.shape[1])), y, intercept=cp.Variable(n_classes)
     )
     problem = pose(loss, adversary, X, row_data, weights, names)
-    clarabel = solver_name(solver) == cp.CLARABEL
-    limit = {"max_iter": max_iter} if max_iter and clarabel else {}
     compiled = compile_problem(problem, form, tight=False)
     basis = _standardised(compiled, fit_intercept, ridge, ridge is not None)
-    fits = [_fit(compiled, basis, fit_intercept, ridge, options, SOLVER_ACCURACY, limit)]
-    if not (fits[0] and fits[0].certificate.ok):
+    fits = [_fit(compiled, basis, fit_intercept, ridge, options, SOLVER_ACCURACY, {})]
+    if not (options.solver.stopped or (fits[0] and fits[0].certificate.ok)):
         refuse_empty(problem)
         compiled = compile_problem(problem, form) if compiled.program.relaxed else compiled
-        settings = limit | (_SHORTER_STEPS if clarabel else {})
         # A basis that mixes columns cannot give one of them a weight of exactly zero.
         basis = _standardised(compiled, fit_intercept, ridge, False)
-        fits.append(_fit(compiled, basis, fit_intercept, ridge, options, RETRY_ACCURACY, settings))
+        fits.append(
+            _fit(compiled, basis, fit_intercept, ridge, options, RETRY_ACCURACY, _SHORTER_STEPS)
+        )
     found = [fit for fit in fits if fit]
     if not found:
         raise SolveError(
-            "The solver gave up on the training program. Try solver=None, another form, or "
+            options.solver.stopped
+            or "The solver gave up on the training program. Try solver=None, another form, or "
             "standardised features."
         )
     best = min(found, key=lambda fit: (not fit.certificate.ok, fit.certificate.upper))
-    return best.W, best.intercept, best.certificate, compiled.form
+    return best.W, best.intercept, options.solver.explain(best.certificate), compiled.form
 
 
 def _fit(
@@ -121,14 +122,14 @@ def _fit(
     ridge: Ridge | None,
     options: Options,
     accuracy: float,
-    settings: dict,
+    for_clarabel: dict[str, float],
 ) -> _Fit | None:
     problem, program, tol = compiled.problem, compiled.program, options.tol
     M, offset = program.cost_map()
     R = _ridge_factor(ridge, basis, problem.n)
     cones, cost = _balanced(program.set, M @ basis, R), np.r_[offset, np.zeros(R.shape[0])]
     solved = maximise(
-        cones, cost, options.solver, options.accuracy(accuracy), R.shape[0], **settings
+        cones, cost, options.solver, options.accuracy(accuracy), R.shape[0], **for_clarabel
     )
     if solved is None:
         return None
@@ -159,7 +160,8 @@ def _fit(
     lower = max(lower, 0.0)  # the label's own piece is zero
 
     at_model = conclude(fitted, [above])[0]
-    if not judge(lower, penalised(at_model.upper), residual, tol=tol).ok:
+    certified = judge(lower, penalised(at_model.upper), residual, tol=tol).ok
+    if not certified and not (options.solver.stopped and np.isfinite(at_model.upper)):
         again = evaluate(fitted, replace(options, form="auto")).certificate
         at_model = replace(again, upper=min(again.upper, at_model.upper))
     if at_model.upper == np.inf and at_model.lower == -np.inf:  # perhaps the problem was misread
