@@ -12,6 +12,7 @@ from advsvm.estimators.inputs import check_choice
 from advsvm.estimators.layouts import Layout, Matrix, as_matrix
 from advsvm.estimators.linear_model import SAMPLE_ROWS, classes_of, read_model
 from advsvm.estimators.routes import choose_route
+from advsvm.solvers.options import SolverOptions
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.interval import Array
 
@@ -27,7 +28,7 @@ def audit(
     form: str = "auto",
     solver: str | None = None,
     tol: float = 1e-6,
-    solver_options: dict[str, object] | None = None,
+    solver_options: SolverOptions = None,
 ) -> Any:
     """The certified worst-case hinge loss or error rate of a fitted linear classifier.
 
@@ -74,9 +75,7 @@ def audit(
     """
     check_choice("loss", loss, ("hinge", "error"))
     n_classes = len(classes_of(model))
-    options: dict[str, object] = {"form": form, "solver": solver, "tol": tol}
-    if solver_options is not None:
-        options["solver_options"] = solver_options
+    options = {"form": form, "solver": solver, "tol": tol, "solver_options": solver_options}
     if is_dask(X):
         from advsvm.distributed.audit import audit_blocks
 

@@ -86,6 +86,8 @@ def numbers_from(compute: Callable[[], object], count: int) -> Matrix:
         ) from None
     except Exception as error:
         raise NotAffine(f"gives no numbers for some finite rows ({error!r:.200})") from error
+    if count == 1 and values.shape[1] == 1:  # some estimators return a single row flat
+        values = values.T
     if values.shape[0] != count:
         raise NotAffine("changes the number of rows")
     return values
@@ -131,6 +133,8 @@ def compose(
 
     def f(rows: Matrix) -> Matrix:
         values = function(rows)
+        if values.shape[1] != scores.W.shape[1]:
+            raise NotAffine("gives a number of columns that depends on the rows")
         return values if len(used) == values.shape[1] else values[:, used]
 
     d, sizes = sample.shape[1], np.abs(sample).max(axis=0)
@@ -162,7 +166,7 @@ def compose(
 
 
 def _jacobians(f: Function, offset: Array, steps: Array, thin: bool) -> Iterator[Jacobian]:
-    """First a cheap guess. Then the whole matrix, unless the function visibly bends on some rays."""
+    """First a cheap guess. Then the whole matrix, unless the function bends along some rays."""
     yield _one_input_each(f, offset, steps)
     rays = steps * np.random.default_rng(0).uniform(-1, 1, (RAYS, len(steps)))
     whole, half = np.split(dense(f(np.vstack([rays, rays / 2]))) - offset, 2)

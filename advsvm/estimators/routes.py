@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from advsvm.certify.families.comparison import disagreement
 from advsvm.errors import SpecError, TooLarge
 from advsvm.estimators.layouts import Matrix
-from advsvm.memory import FLOAT_BYTES, check_memory
+from advsvm.memory import FLOAT_BYTES, check_memory, fits
 from advsvm.spec.adversary import Adversary, with_current_values
 from advsvm.spec.arrays import as_floats
 from advsvm.spec.evaluation import Evaluator
@@ -24,14 +24,15 @@ MOST_DENSE = 10**7
 """So many entries of a sparse matrix are made dense at a time."""
 
 MOST_IN_CHUNKS = 10**9
-"""Entries in all the chunks. Even a closed form takes some ten minutes to certify on so many."""
+"""Entries in all the chunks. Even a closed form takes a quarter of an hour to certify on so many."""
 
-COPIES = 16
+COPIES = 32
 """For each class, about so many arrays like the dense rows are held to check a pooled budget."""
 
 _REMEDY = (
-    "Audit fewer rows, such as X[:{rows}] and y[:{rows}]. Any number of sparse rows suit Ball or "
-    "Wasserstein alone, MeanSquare, and MeanNorm with p=2 or two classes."
+    "Ball, Wasserstein, MeanSquare and MeanNorm with p=2 take any number of sparse rows, when "
+    "used alone. With this adversary, audit fewer rows. Even one is slow if it needs a solver and "
+    "has thousands of columns."
 )
 
 
@@ -66,7 +67,8 @@ Route: TypeAlias = AtOnce | InChunks | ByScores
 def choose_route(adversary: Adversary, X: Matrix, row_data: object, n_classes: int) -> Route:
     """The route for these rows. Raises `TooLarge` if there is none."""
     n, d = X.shape
-    if not sp.issparse(X) or n * d <= MOST_DENSE:
+    needed = COPIES * n_classes * n * d * FLOAT_BYTES
+    if not sp.issparse(X) or (n * d <= MOST_DENSE and fits(needed)):
         return AtOnce()
     data = None if row_data is None else as_floats(row_data, "row_data", infinite=True)
     if data is not None and data.shape[:1] != (n,):
@@ -76,18 +78,17 @@ def choose_route(adversary: Adversary, X: Matrix, row_data: object, n_classes: i
     route = _by_scores(constraints, data, d, n_classes)
     if route and not disagreement(adversary, route.family, X, data, constraints):
         return route
-    count = max(MOST_DENSE // d, 1)
     rows = f"the {n:,} × {d:,} entries of X as a dense array"
     if any(c.pooled for c in constraints):
         what = f"{adversary!r} pools a moment over all the rows, so it takes {rows}. That"
-        check_memory(COPIES * n_classes * n * d * FLOAT_BYTES, what, _REMEDY.format(rows=count))
+        check_memory(needed, what, _REMEDY)
         return AtOnce()
     if n * d > MOST_IN_CHUNKS:
         raise TooLarge(
             f"{adversary!r} takes {rows}, a few rows at a time, and the limit is "
-            f"{MOST_IN_CHUNKS:,} entries. {_REMEDY.format(rows=count)}"
+            f"{MOST_IN_CHUNKS:,} entries. {_REMEDY}"
         )
-    return InChunks(count, constraints)
+    return InChunks(max(MOST_DENSE // d, 1), constraints)
 
 
 def _by_scores(

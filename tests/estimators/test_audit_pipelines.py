@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import make_column_transformer
-from sklearn.decomposition import PCA, TruncatedSVD
+from sklearn.decomposition import PCA, SparsePCA, TruncatedSVD
 from sklearn.feature_selection import RFE, SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
@@ -77,6 +77,7 @@ class Differences(TransformerMixin, BaseEstimator):
         piped(PCA(2)),
         piped(StandardScaler(), PCA(3, whiten=True)),
         piped(TruncatedSVD(2)),
+        piped(SparsePCA(2, max_iter=1)),
         make_pipeline(StandardScaler(), RFE(RidgeClassifier(), n_features_to_select=2)),
         piped(SelectKBest(k=2), MinMaxScaler()),
         piped(make_column_transformer((PCA(1), [3, 0]), ("drop", [2]), remainder="passthrough")),
@@ -206,4 +207,10 @@ def test_a_code_in_any_row_of_the_data_is_seen():
 def test_affine_scores_with_another_threshold_are_refused():
     model = FixedThresholdClassifier(piped(PCA(2)), threshold=0.01).fit(X, y)
     with pytest.raises(adv.SpecError, match="does not predict the class of highest score"):
+        adv.audit(model, adv.Ball(RADIUS), X, y)
+
+
+def test_a_step_whose_width_depends_on_the_rows():
+    model = piped(FunctionTransformer(lambda X: X[:, X.max(axis=0) < 10])).fit(X, y)
+    with pytest.raises(adv.SpecError, match="number of columns that depends on the rows"):
         adv.audit(model, adv.Ball(RADIUS), X, y)

@@ -113,6 +113,22 @@ def test_sparse_dask_chunks_share_a_budget(loss):
     assert result.certificate.covers and result.value == pytest.approx(expected.value, abs=2e-6)
 
 
+@pytest.mark.parametrize(
+    "rows, adversary",
+    [
+        (X.toarray(), adv.MeanSquare(0.01)),
+        (da.from_array(X.toarray(), (6, 6)), adv.MeanSquare(0.01)),
+        (X, adv.MeanSquare(0.01)),
+        (X, adv.MeanSquare(0.01) & adv.Box(-1, 2)),
+    ],
+    ids=["dense", "dask", "by scores", "in chunks"],
+)
+def test_solver_options_reach_the_solver_on_every_route(rows, adversary):
+    model, y = fitted(2)
+    with pytest.warns(adv.UncertifiedWarning, match="max_iter"):
+        adv.audit(model, adversary, rows, y, "error", solver_options={"max_iter": 1})
+
+
 UNDER_A_CAP = """
 import pickle, resource
 resource.setrlimit(resource.RLIMIT_AS, (4 * 10**9, 4 * 10**9))
@@ -134,7 +150,7 @@ assert result.certificate.ok and result.value == pytest.approx(hinge + 1e-4 * le
 stored = pickle.dumps(result)
 assert len(stored) < 20e6 and pickle.loads(stored).distributions[-1].points.shape[1] == 250_000
 for adversary in (adv.MeanSquare(0.1) & adv.Box(0, 1), adv.Wasserstein(0.1) & adv.Box(0, 1)):
-    with pytest.raises(TooLarge, match="the limit is .* Audit fewer rows"):
+    with pytest.raises(TooLarge, match="the limit is .* audit fewer rows"):
         adv.audit(model, adversary, X, y)
 """
 
