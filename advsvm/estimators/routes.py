@@ -24,7 +24,7 @@ MOST_DENSE = 10**7
 """So many entries of a sparse matrix are made dense at a time."""
 
 MOST_IN_CHUNKS = 10**9
-"""Entries in all the chunks. Even a closed form takes a quarter of an hour to certify on so many."""
+"""Entries in all the chunks. Certifying a closed form on so many takes a quarter of an hour."""
 
 COPIES = 32
 """For each class, about so many arrays like the dense rows are held to check a pooled budget."""

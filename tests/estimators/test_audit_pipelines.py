@@ -50,7 +50,7 @@ def assert_sees_through(model, X, wrap=np.asarray, units=1.0, rtol=1e-9):
     def score(rows):
         return model.decision_function(wrap(rows))
 
-    slopes = score(X[:1] + units * np.eye(X.shape[1])) - score(X[:1])
+    slopes = score(X[:1] + units * np.eye(X.shape[1])) - score(X)[0]
     expected = np.maximum(1 - (2 * y - 1) * score(X) + RADIUS * np.linalg.norm(slopes), 0)
     ball = adv.Ball(RADIUS, scale=units * np.ones(X.shape[1]))
     result = adv.audit(model, ball, wrap(X), y, tol=max(rtol, 1e-6))

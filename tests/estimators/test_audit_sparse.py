@@ -76,6 +76,14 @@ def test_sparse_rows_have_the_worst_case_of_dense_ones(adversary, K, loss):
     assert adv.verify(nothing, adversary, X.toarray(), distribution=shrunk).lower > -np.inf
 
 
+@pytest.mark.parametrize("adversary", [adv.MeanSquare(0.01), BOXED], ids=repr)
+def test_a_pickle_holds_no_dense_rows(adversary, monkeypatch):
+    monkeypatch.setattr(routes, "MOST_DENSE", 10_000)
+    wide, y = sparse.hstack([X] * 5 + [sparse.csr_array((12, 970))], "csr"), np.arange(12) % 2
+    result = adv.audit(RidgeClassifier().fit(wide, y), adversary, wide, y)
+    assert len(pickle.dumps(result)) < wide.toarray().nbytes
+
+
 def error_bars(xbar, x, row_data):
     return [2 * row_data >= 2 * E(cp.sum_squares(xbar - x)), E(xbar) == x]
 
@@ -130,7 +138,7 @@ def test_solver_options_reach_the_solver_on_every_route(rows, adversary):
 
 
 UNDER_A_CAP = """
-import pickle, resource
+import resource
 resource.setrlimit(resource.RLIMIT_AS, (4 * 10**9, 4 * 10**9))
 import numpy as np, pytest, scipy.sparse as sp
 from sklearn.linear_model import RidgeClassifier
@@ -147,8 +155,7 @@ hinge = np.maximum(1 - (2 * y - 1) * model.decision_function(X), 0).mean()
 
 result = adv.audit(model, adv.Wasserstein(1e-4), X, y)
 assert result.certificate.ok and result.value == pytest.approx(hinge + 1e-4 * length)
-stored = pickle.dumps(result)
-assert len(stored) < 20e6 and pickle.loads(stored).distributions[-1].points.shape[1] == 250_000
+assert result.distributions[-1].points.shape[1] == 250_000
 for adversary in (adv.MeanSquare(0.1) & adv.Box(0, 1), adv.Wasserstein(0.1) & adv.Box(0, 1)):
     with pytest.raises(TooLarge, match="the limit is .* audit fewer rows"):
         adv.audit(model, adversary, X, y)
