@@ -19,6 +19,7 @@ from advsvm.estimators.embedding import Embedding
 from advsvm.estimators.inputs import Sample
 from advsvm.estimators.kernels import dense
 from advsvm.estimators.sigma import strength_name
+from advsvm.solvers.options import SolverOptions
 from advsvm.solvers.training import train_compiled
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.family import Family
@@ -60,6 +61,7 @@ class Task:
     start: Any
     watched: bool  # refresh the lower bound at every iteration, at some cost
     embedding: Embedding | None = None  # with a kernel, where `sample.X` holds its coordinates
+    solver_options: SolverOptions = None
 
     @cached_property
     def rows(self) -> Rows:
@@ -284,6 +286,7 @@ def _train_compiled(task: Task, X: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
         names=sample.names,
         labels=sample.labels,
         alpha=task.alpha,
+        solver_options=task.solver_options,
     )
 
 
