@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 
 from advsvm.errors import SpecError, needs_extra
+from advsvm.estimators.layouts import Layout
 from advsvm.spec.arrays import as_floats
-from advsvm.spec.frames import Axis, as_frame, columns_of
+from advsvm.spec.frames import Axis, columns_of
 from advsvm.spec.labels import order_of
 
 with needs_extra("plot"):
@@ -128,7 +128,7 @@ def boundary(model: Any, X: Any, y: Any, result: Any = None, *, ax: Axes | None 
     pad = 0.08 * np.where(np.ptp(both, axis=0) > 0, np.ptp(both, axis=0), 1)
     low, high = both.min(axis=0) - pad, both.max(axis=0) + pad
     u, v = np.meshgrid(*np.linspace(low, high, 300).T)
-    predicted = model.predict(_like(X, np.c_[u.ravel(), v.ravel()]))
+    predicted = model.predict(Layout.of(X).holding(np.c_[u.ravel(), v.ravel()]))
 
     ax = _axes(ax)
     for k, label in enumerate(classes):
@@ -225,13 +225,6 @@ def trajectory(game: Any, i: int = 0, j: int = 0, *, ax: Axes | None = None, **s
 
 def _axes(ax: Axes | None) -> Axes:
     return plt.subplots(layout="constrained")[1] if ax is None else ax
-
-
-def _like(X: Any, rows: np.ndarray) -> Any:
-    """Other rows, as a table with the columns of ``X`` if that is one."""
-    if (frame := as_frame(X, "X")) is None:
-        return rows
-    return nw.from_dict(dict(zip(frame.columns, rows.T)), backend=frame.implementation).to_native()
 
 
 def _path_name(points: np.ndarray, columns: Axis) -> str:

@@ -8,12 +8,13 @@ from sklearn.utils.validation import check_array, check_consistent_length, colum
 from advsvm.certify.certificate import warn_unless_ok
 from advsvm.distributed.blocks import is_dask, whole_rows
 from advsvm.estimators.auditor import Auditor
-from advsvm.estimators.inputs import check_choice
+from advsvm.estimators.inputs import check_by_position, check_choice, reading_rows
 from advsvm.estimators.layouts import Layout, Matrix, as_matrix
 from advsvm.estimators.linear_model import SAMPLE_ROWS, classes_of, read_model
-from advsvm.estimators.routes import choose_route
+from advsvm.estimators.routes import AtOnce, choose_route
 from advsvm.solvers.options import SolverOptions
 from advsvm.spec.adversary import Adversary
+from advsvm.spec.frames import as_frame
 from advsvm.spec.interval import Array
 
 
@@ -54,8 +55,9 @@ def audit(
     -------
     WorstCase
         ``value`` is the mean over the rows, ``values`` has each row's, and ``distributions[i]`` is
-        the noise that does that damage to row ``i``. For a Dask array, ``values`` stays on the
-        workers, and there are no distributions or multipliers.
+        the noise that does that damage to row ``i``. ``to_frame()`` has them all, under the index
+        of ``X``. For a Dask array, ``values`` stays on the workers, and there are no distributions
+        or multipliers.
 
     Raises
     ------
@@ -83,14 +85,19 @@ def audit(
         auditor = Auditor(read_model(model, stand_ins, Layout()), loss, options)
         return audit_blocks(auditor, adversary, X, y, row_data)
     rows, y = _read(X, y)
-    route = choose_route(adversary, rows, row_data, n_classes)  # a refusal need not wait for probes
+    if as_frame(X, "X") is None:
+        route, given = choose_route(adversary, rows, row_data, n_classes), rows
+    else:
+        route, given = AtOnce(), X  # with its labels
     auditor = Auditor(read_model(model, rows, Layout.of(X)), loss, options)
-    result = auditor.along(route, adversary, rows, y, row_data)
+    result = auditor.along(route, adversary, given, y, row_data)
     warn_unless_ok(result.certificate)
     return result
 
 
 def _read(X: object, y: object) -> tuple[Matrix, Array]:
-    rows, labels = check_array(X, accept_sparse="csr", dtype=np.float64), column_or_1d(y)
+    check_by_position(X, y=y)
+    with reading_rows(X):
+        rows, labels = check_array(X, accept_sparse="csr", dtype=np.float64), column_or_1d(y)
     check_consistent_length(rows, labels)
     return as_matrix(rows), labels

@@ -53,7 +53,7 @@ class Auditor:
         if isinstance(route, ByScores):
             space = ScoreSpace.of(self.model, route.family, X, self.model.places(y))
             return pose(self._loss_in(space), space.adversary, space.points)
-        return pose(self._loss_on(y), adversary, dense(X))
+        return pose(self._loss_on(y), adversary, X)
 
     def along(
         self, route: Route, adversary: Adversary, X: Matrix, y: Array, row_data: ArrayLike | None
@@ -73,7 +73,7 @@ class Auditor:
     def at_once(
         self, adversary: Adversary, X: Matrix, y: Array, row_data: ArrayLike | None
     ) -> WorstCase:
-        return quiet_worst_case(self._loss_on(y), adversary, dense(X), row_data, **self.keywords)
+        return quiet_worst_case(self._loss_on(y), adversary, X, row_data, **self.keywords)
 
     def _by_scores(self, route: ByScores, rows: "_Rows") -> WorstCase:
         family = route.family

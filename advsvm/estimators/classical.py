@@ -16,11 +16,14 @@ from advsvm.duality.polish import polish
 from advsvm.duality.svm import SVMPrograms, programs, solve_program
 from advsvm.errors import SpecError
 from advsvm.estimators.inputs import (
+    check_by_position,
     check_choice,
     check_classes,
     check_number,
     check_sample_weight,
     fresh_fit,
+    reading_rows,
+    rows_to_score,
 )
 from advsvm.estimators.kernel_rows import KernelRows
 from advsvm.estimators.kernels import gram_blocks, resolve_kernel
@@ -141,7 +144,9 @@ class ClassicalSVC(ClassifierMixin, BaseEstimator):
             raise SpecError(f"C must be a number > 0, or inf for a hard margin, not {self.C!r}.")
         check_number("tol", self.tol, above=0)
         check_choice("form", self.form, ("auto", "primal", "dual"))
-        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
+        check_by_position(X, y=y, sample_weight=sample_weight)
+        with reading_rows(X):
+            X, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
         check_classification_targets(y)
         weights = check_sample_weight(sample_weight, len(y))
         index = np.flatnonzero(weights)
@@ -178,7 +183,7 @@ class ClassicalSVC(ClassifierMixin, BaseEstimator):
 
     def _pair_scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
+        X = rows_to_score(self, X)
         if self._kernel_["kernel"] == "linear":
             return X @ self.coef_.T + self.intercept_
         if self._kernel_["kernel"] == "precomputed":

@@ -7,6 +7,8 @@ import narwhals as nw
 import numpy as np
 import scipy.sparse as sp
 
+from advsvm.spec.frames import as_frame
+
 Matrix: TypeAlias = np.ndarray | sp.csr_array
 
 
@@ -20,8 +22,7 @@ class Layout:
 
     @classmethod
     def of(cls, given: object) -> "Layout":
-        table = nw.from_native(given, eager_only=True, pass_through=True)
-        if isinstance(table, nw.DataFrame):
+        if (table := as_frame(given, "X")) is not None:
             return cls(library=table.implementation, columns=tuple(table.columns))
         if sp.issparse(given):
             return cls(sp.csr_matrix if sp.isspmatrix(given) else sp.csr_array)
