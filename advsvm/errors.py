@@ -17,7 +17,11 @@ class EmptyAdversaryError(AdvsvmError):
 
 
 class TooLarge(SpecError):
-    """The input was refused for its size, before the work began."""
+    """The input was refused for its size."""
+
+
+class NotEnoughMemory(TooLarge):
+    """That size is in bytes, so another machine may take the same input."""
 
 
 class SolveError(AdvsvmError):

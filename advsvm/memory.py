@@ -3,12 +3,21 @@
 An allocation that fails inside a solver ends the process, so sizes are estimated beforehand.
 """
 
-from advsvm.errors import TooLarge
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from advsvm.errors import NotEnoughMemory
 
 FLOAT_BYTES = 8
 
 ALWAYS_FITS = 2**25
 """In bytes. This is less than importing CVXPY takes, so the system is not asked about it."""
+
+FEWER = "Use fewer rows, pieces or coordinates."
+_SMALLEST_FORM = (
+    'Or leave form="auto", which takes the far smaller "direct" or "reduced" form where the '
+    "adversary has one."
+)
 
 
 def memory_limit() -> int:
@@ -39,11 +48,33 @@ def check_memory(needed: float, what: str, remedy: str) -> None:
     ``what`` is the subject of the message's first sentence, and ``remedy`` is its last.
     """
     if not fits(needed):
-        raise TooLarge(
+        raise NotEnoughMemory(
             f"{what} would need about {_in_words(needed)} of memory, and the limit is the "
             f"{_in_words(memory_limit())} that this process has left. {remedy}"
         )
 
 
+@contextmanager
+def within_memory(form: str = "auto") -> Iterator[None]:
+    """Round a public call: an allocation that no estimate foresaw fails as `TooLarge` too.
+
+    ``form`` is the user's, which the code that refuses does not know.
+    """
+    try:
+        yield
+    except MemoryError as error:
+        raise NotEnoughMemory(
+            f"This input needs more memory than the limit, which is the {_in_words(memory_limit())}"
+            f" that this process has left ({str(error) or 'an allocation failed'}). {FEWER}"
+        ) from error
+    except NotEnoughMemory as error:
+        if form in ("lmi", "cone", "reduced"):
+            error.args = (f"{error} {_SMALLEST_FORM}",)
+        raise
+
+
 def _in_words(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
+    for unit, name in ((1e12, "TB"), (1e9, "GB")):
+        if size >= unit:
+            return f"{size / unit:,.1f} {name}"
+    return f"{size / 1e6:.0f} MB"

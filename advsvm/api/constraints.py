@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from advsvm.api.risk import Origin, as_expression, dual_program
 from advsvm.errors import SpecError, UncertifiedWarning
+from advsvm.memory import within_memory
 from advsvm.reformulate.ellipsoids import second_moments
 from advsvm.reformulate.scaling import power_of_two, room_about
 from advsvm.spec.adversary import Adversary, call, wants_row_data
@@ -79,15 +80,16 @@ def chance(
             "The order of the arguments is (region, adversary, x, eps)."
         )
     eps = _checked_level(eps)
-    problem = pose_template(_no_loss, adversary, x, row_data)
-    certain: list[cp.Constraint] = []
-    if problem.row_data is not None and wants_row_data(region):
-        violations = [_violation(region, problem, row, certain) for row in problem.row_data]
-    else:
-        violations = [_violation(region, problem, None, certain)]
-    t = cp.Variable(name="threshold")
-    problem = problem.with_loss(_excess(violations, _unit(problem, violations[0]), t))
-    dual = dual_program(problem, "auto")
+    with within_memory():
+        problem = pose_template(_no_loss, adversary, x, row_data)
+        certain: list[cp.Constraint] = []
+        if problem.row_data is not None and wants_row_data(region):
+            violations = [_violation(region, problem, row, certain) for row in problem.row_data]
+        else:
+            violations = [_violation(region, problem, None, certain)]
+        t = cp.Variable(name="threshold")
+        problem = problem.with_loss(_excess(violations, _unit(problem, violations[0]), t))
+        dual = dual_program(problem, "auto")
     if doubt := _why_conservative(problem, dual.relaxed):
         warnings.warn(
             f"These constraints are safe, but may be conservative: {doubt} After solving, "

@@ -6,6 +6,7 @@ from advsvm.derivation.plan import planned
 from advsvm.derivation.result import Derivation
 from advsvm.derivation.statement import state
 from advsvm.errors import SpecError
+from advsvm.memory import within_memory
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.problem import pose
 
@@ -50,5 +51,6 @@ def derive(
     """
     if not isinstance(form, str) or form not in ("cone", "lmi"):
         raise SpecError(f'derive has the forms "cone" and "lmi", not {form!r}.')
-    problem = pose(loss, adversary, x, row_data).expanded()
-    return Derivation(planned(state(problem, adversary), form))
+    with within_memory():
+        problem = pose(loss, adversary, x, row_data).expanded()
+        return Derivation(planned(state(problem, adversary), form))

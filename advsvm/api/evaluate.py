@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from advsvm.certify.certificate import cause, judge, warn_unless_ok
 from advsvm.certify.results import BestCase, WorstCase
+from advsvm.memory import within_memory
 from advsvm.solvers.evaluation import evaluate
 from advsvm.solvers.options import SolverOptions, checked
 from advsvm.spec.adversary import Adversary
@@ -76,8 +77,9 @@ def quiet_worst_case(
 ) -> WorstCase:
     """``worst_case`` without the warning."""
     options = checked(form, solver, tol, solver_options)
-    problem = pose(loss, adversary, x, row_data)
-    return evaluate(problem.with_loss(problem.loss.numeric()), options)
+    with within_memory(form):
+        problem = pose(loss, adversary, x, row_data)
+        return evaluate(problem.with_loss(problem.loss.numeric()), options)
 
 
 def best_case(
@@ -105,8 +107,9 @@ def best_case(
     >>> round(best_case(cp.abs, moments, 0).value, 5)
     0.57735
     """
-    problem = pose(loss, adversary, x, row_data)
-    opposite = negated(loss, problem)
+    with within_memory():
+        problem = pose(loss, adversary, x, row_data)
+        opposite = negated(loss, problem)
     worst = quiet_worst_case(opposite, adversary, x, row_data, form, solver, tol, solver_options)
     result = _mirrored(worst, 0.0 if problem.loss.probability else -np.inf, tol)
     warn_unless_ok(result.certificate)

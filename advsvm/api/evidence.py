@@ -15,6 +15,7 @@ from advsvm.certify.lower import Measurement
 from advsvm.certify.results import Distribution
 from advsvm.certify.upper import dual_feasible
 from advsvm.errors import SpecError
+from advsvm.memory import within_memory
 from advsvm.reformulate.rules.general import General
 from advsvm.solvers.evaluation import evaluate
 from advsvm.solvers.options import Options, checked
@@ -68,23 +69,24 @@ def verify(
     >>> proof.ok, round(proof.lower, 6), round(proof.upper, 6)
     (True, 1.5, 1.5)
     """
-    options, problem = checked("auto", None, tol), pose(loss, adversary, x, row_data)
-    problem = problem.with_loss(problem.loss.numeric())
-    problem = problem if multipliers is None else problem.expanded()
-    atoms = None if distribution is None else _read_distributions(distribution, problem)
-    prices = None if multipliers is None else _read_multipliers(multipliers, problem)
-    tally = Tally(problem, options.tol)
-    with np.errstate(all="ignore"):
-        usable = None if prices is None or _wrong_sign(problem, prices) else prices
-        if usable is not None:  # they also price any violation by the atoms
-            tally.multipliers = {c: price.copy() for c, price in usable.items()}
-        if atoms is not None:
-            tally.offer(np.arange(problem.n), Candidate(atoms))
-        if usable is not None:
-            _bound_from_above(tally, usable, options)
-        _hold_to_the_optimum(tally, options)
-        hint = partial(_why_apart, tally, atoms, prices)
-        return certify(problem, tally.bounds, options.tol, hint, atoms)
+    with within_memory():
+        options, problem = checked("auto", None, tol), pose(loss, adversary, x, row_data)
+        problem = problem.with_loss(problem.loss.numeric())
+        problem = problem if multipliers is None else problem.expanded()
+        atoms = None if distribution is None else _read_distributions(distribution, problem)
+        prices = None if multipliers is None else _read_multipliers(multipliers, problem)
+        tally = Tally(problem, options.tol)
+        with np.errstate(all="ignore"):
+            usable = None if prices is None or _wrong_sign(problem, prices) else prices
+            if usable is not None:  # they also price any violation by the atoms
+                tally.multipliers = {c: price.copy() for c, price in usable.items()}
+            if atoms is not None:
+                tally.offer(np.arange(problem.n), Candidate(atoms))
+            if usable is not None:
+                _bound_from_above(tally, usable, options)
+            _hold_to_the_optimum(tally, options)
+            hint = partial(_why_apart, tally, atoms, prices)
+            return certify(problem, tally.bounds, options.tol, hint, atoms)
 
 
 def _hold_to_the_optimum(tally: Tally, options: Options) -> None:

@@ -16,7 +16,9 @@ from advsvm.certify.checker import scale_of
 from advsvm.certify.reading import stays_below
 from advsvm.display import Report
 from advsvm.errors import SolveError, TooLarge
+from advsvm.memory import within_memory
 from advsvm.reformulate.planner import compile_problem
+from advsvm.reformulate.sizes import CVXPY, Size, check_program
 from advsvm.reformulate.sums import SumProgram
 from advsvm.solvers.backend import solve
 from advsvm.solvers.diagnosis import refuse_empty, unbounded_rows
@@ -57,8 +59,9 @@ def compile(
     >>> programs.solve().ok, round(float(programs.dual.value), 6)
     (True, 0.66441)
     """
-    problem = pose_template(loss, adversary, x, row_data)
-    return (_SweptPrograms if problem.parametric else Programs)(problem, form)
+    with within_memory(form):
+        problem = pose_template(loss, adversary, x, row_data)
+        return (_SweptPrograms if problem.parametric else Programs)(problem, form)
 
 
 @dataclass(frozen=True)
@@ -154,7 +157,7 @@ class Programs(Report):
         keep their old values. The arguments are those of ``worst_case``.
         """
         options = checked(self.form, solver, tol, solver_options)
-        with restored(self._variables, only_on_failure=True):
+        with restored(self._variables, only_on_failure=True), within_memory():
             certificate = options.solver.explain(self._solve(options))
         warn_unless_ok(certificate)
         return certificate
@@ -163,6 +166,7 @@ class Programs(Report):
         solver, tol, accuracy = options.solver, options.tol, self._accuracy(options)
         if not self._variables:
             self._problem.loss.numeric()
+        check_program(Size.of(self._compiled.program.set), CVXPY + solver.traits.footprint)
         primal_status = solve(self.primal, solver, accuracy)
         status = solve(self.dual, solver, accuracy)
         if not (solver.stopped or (status in _FOUND and primal_status in _FOUND)):

@@ -12,6 +12,7 @@ from advsvm.api.sweeps import Sweep
 from advsvm.certify.certificate import warn_unless_ok
 from advsvm.certify.results import WorstCase
 from advsvm.errors import UncertifiedWarning
+from advsvm.memory import within_memory
 from advsvm.reformulate.planner import compile_problem
 from advsvm.solvers.diagnosis import refuse_empty
 from advsvm.solvers.evaluation import evaluate
@@ -125,8 +126,9 @@ def sup_expectation(
     >>> round(float(cp.Problem(cp.Minimize(cost)).solve()), 4), round(float(q.value), 2)
     (8.9443, 13.58)
     """
-    problem = pose_template(loss, adversary, x, row_data)
-    dual = dual_program(problem, form)
+    with within_memory(form):
+        problem = pose_template(loss, adversary, x, row_data)
+        dual = dual_program(problem, form)
     if dual.relaxed:
         warnings.warn(
             "This expression is only known to be an upper bound, since it relaxes "

@@ -9,6 +9,7 @@ from advsvm.decisions.failures import decision_or_error
 from advsvm.decisions.model import Model
 from advsvm.decisions.upper import Decision
 from advsvm.duality.program import check_problem, sign
+from advsvm.memory import within_memory
 from advsvm.solvers.options import SolverOptions, checked
 from advsvm.solvers.variables import restored
 from advsvm.spec.trees import approximated
@@ -67,7 +68,11 @@ def solve(
     options = checked("auto", solver, tol, solver_options)
     check_problem(problem)
     # A failed solve can leave any numbers, and is judged by them.
-    with restored(problem.variables(), only_on_failure=True), np.errstate(all="ignore"):
+    with (
+        restored(problem.variables(), only_on_failure=True),
+        np.errstate(all="ignore"),
+        within_memory(),
+    ):
         for variable in problem.variables():
             variable.save_value(None)  # CVXPY's compiler would read it
         model = Model.of(problem)

@@ -18,6 +18,7 @@ from advsvm.errors import AdvsvmError, SpecError
 from advsvm.estimators.embedding import Embedding
 from advsvm.estimators.inputs import Sample
 from advsvm.estimators.kernels import dense
+from advsvm.solvers.interrupts import through_numba
 from advsvm.solvers.options import SolverOptions
 from advsvm.solvers.training import train_compiled
 from advsvm.spec.adversary import Adversary
@@ -143,7 +144,8 @@ def solve(
     if task.form not in ("auto", "direct") or instant or (overflows and not plain):
         return _instead_of_direct(task, "", progress)
 
-    model = _direct(task, family, progress, referee or Referee(task, family), centred)
+    with through_numba():
+        model = _direct(task, family, progress, referee or Referee(task, family), centred)
     affordable = task.variables <= _QUICK_VARIABLES or not plain
     if not model.certificate.ok and affordable and may_compile and not overflows:
         with suppress(AdvsvmError):

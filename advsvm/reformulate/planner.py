@@ -39,7 +39,7 @@ from advsvm.reformulate.rules.two_pieces import TwoPieces
 from advsvm.reformulate.rules.units import ChangeOfUnits
 from advsvm.reformulate.rules.wasserstein import PooledBall, Steepest
 from advsvm.reformulate.scaling import power_of_two
-from advsvm.reformulate.sizes import check_size
+from advsvm.reformulate.sizes import CVXPY, TABLE_BYTES, Footprint, check_table
 from advsvm.reformulate.tangents import with_tangents
 from advsvm.spec.decisions import at_zero
 from advsvm.spec.interval import Array
@@ -75,8 +75,6 @@ RULES: tuple[type[Rule], ...] = (
 everything else."""
 
 FORMS = ("auto", "lmi", "cone", "reduced", "direct")
-
-_SPARSITY = 8  # a reduced program has no moves for most rows, and so may be this many times larger
 
 
 def check_form(form: object) -> None:
@@ -175,23 +173,28 @@ class Compiled:
         return candidate
 
 
-def compile_problem(problem: Problem, form: str, tight: bool = True) -> Compiled:
-    """Apply rules until one gives a program. Unless ``tight``, it may relax what it need not."""
+def compile_problem(
+    problem: Problem, form: str, tight: bool = True, use: Footprint = CVXPY
+) -> Compiled:
+    """Apply rules until one gives a program. Unless ``tight``, it may relax what it need not.
+
+    It is refused unless there is memory to build it, and then for its ``use``.
+    """
     if not isinstance(problem.loss, Sum):
         problem = with_tangents(problem)
     rule = first = plan(problem, form, shown=True)
     if isinstance(rule, Expand) and rule.expanded:
-        return compile_problem(rule.expanded, form, tight)
+        return compile_problem(rule.expanded, form, tight, use)
     if isinstance(rule, SumRule):
         joint = rule.program(program_of)
         return Compiled(
             joint, joint.problem, (), "reduced" if form == "auto" else form, joint.problem
         )
-    check_size(problem.n * problem.loss.count, problem.d // _SPARSITY, False)
+    _check_costs(problem, use)
     reductions: list[Reduction] = []
     while True:
         result = (
-            rule.program(problem)
+            rule.program(problem, use=use)
             if isinstance(rule, General) and not tight
             else rule.apply(problem)
         )
@@ -201,6 +204,16 @@ def compile_problem(problem: Problem, form: str, tight: bool = True) -> Compiled
         reductions.append(result)
         problem = result.problem
         rule = plan(problem, "auto", shown=True, after=rule)
+
+
+def _check_costs(problem: Problem, use: Footprint) -> None:
+    """In any form, the costs hold each row for each piece.
+
+    Decisions put those in the matrix, for all pieces but the one that the others are measured from.
+    """
+    n, pieces, d = problem.n, problem.loss.count, problem.d
+    nonzeros = (pieces - 1) * np.count_nonzero(problem.X) if problem.loss.symbolic else 0
+    check_table(n, pieces, d, TABLE_BYTES * n * pieces * d + use.nonzero * nonzeros)
 
 
 def program_of(problem: Problem, form: str) -> Program:

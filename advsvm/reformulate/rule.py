@@ -13,6 +13,7 @@ from advsvm.certify.cells import Cells
 from advsvm.certify.parts import Part
 from advsvm.reformulate.motion import Motion
 from advsvm.reformulate.scaling import Scaling
+from advsvm.reformulate.sizes import TABLE_BYTES
 from advsvm.reformulate.space import Layout
 from advsvm.spec.conic import ConicSet
 from advsvm.spec.interval import Array
@@ -186,6 +187,15 @@ class Rule(ABC):
     @abstractmethod
     def apply(self, problem: Problem) -> Program | Reduction | Formula | Partition:
         """A program, a smaller problem, the answer itself, or the parts of a sum."""
+
+    def bytes_for(self, rows: int) -> float:
+        """The memory that it takes to answer and check so many rows together, less any program.
+
+        A formula moves each row once, and a program once for each piece.
+        """
+        pieces, d = self.whole.loss.count, self.whole.d
+        entries = rows * (pieces + d) + pieces * d if "direct" in self.forms else rows * pieces * d
+        return TABLE_BYTES * entries
 
     def rows_at_once(self) -> int:
         """How many rows to take together."""

@@ -42,12 +42,15 @@ class Job:
         self, tight: bool, scaling: Scaling | None = None, far: bool = False
     ) -> GeneralProgram:
         """With ``far``, each piece's atom is expected where that piece takes over."""
-        scaling = scaling or choose_scaling(self.problem)
-        places = anchors(self.problem, scaling) if far else None
-        program = self.rule.program(self.problem, scaling, False, places)
+        places = None
+        if far:
+            scaling = scaling or choose_scaling(self.problem)
+            places = anchors(self.problem, scaling)
+        use = self.options.solver.traits.footprint
+        program = self.rule.program(self.problem, scaling, False, places, use=use)
         if tight and program.relaxed and not program.relaxation.needed:
             with suppress(TooLarge):
-                program = self.rule.program(self.problem, scaling, True, places)
+                program = self.rule.program(self.problem, program.scaling, True, places, use=use)
         self.relaxed = program.relaxed
         return program
 

@@ -1,6 +1,7 @@
 """The one door to the solvers. Callers check what comes back; a status proves nothing.
 
 Ctrl-C leaves here as ``KeyboardInterrupt``, and a limit that ends a solve is noted in the `Solver`.
+A program that would not fit is refused, since Clarabel ends the process when an allocation fails.
 """
 
 from time import perf_counter
@@ -11,7 +12,8 @@ import numpy as np
 from cvxpy.reductions.solution import Solution
 
 from advsvm.errors import SpecError
-from advsvm.solvers.direct import run_clarabel, run_clarabel_on_set, run_highs
+from advsvm.reformulate.sizes import Size, check_program
+from advsvm.solvers.direct import run_clarabel, run_clarabel_on_set, run_highs, size_of
 from advsvm.solvers.solver import Solver
 from advsvm.spec.conic import BACKEND, ConicSet
 from advsvm.spec.interval import Array
@@ -57,6 +59,7 @@ def solution_of(problem: cp.Problem, solver: Solver, options: dict[str, Any]) ->
         ) from error
     start = perf_counter()
     if solver.name == cp.CLARABEL and _is_plain(data):
+        check_program(size_of(data), solver.traits.footprint)
         raw = run_clarabel(data, options)
     elif solver.name == cp.HIGHS and _is_plain(data):
         raw = run_highs(data, options)
@@ -116,6 +119,7 @@ def maximise(
     solver = solver or Solver()
     if not (len(cost) and np.isfinite(cost).all() and np.isfinite(cones.G.data).all()):
         return None
+    check_program(Size.of(cones), solver.traits.footprint)
     if solver.name == cp.CLARABEL:
         options = solver.all_options(accuracy, for_clarabel)
         found = _by_clarabel(cones, cost, squared, solver, options)

@@ -1,10 +1,12 @@
 """What differs between solvers: the names of their options, and their habits under CVXPY."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import cvxpy as cp
+
+from advsvm.reformulate.sizes import CVXPY, SPARSE_SOLVER, Footprint
 
 SCS_ITERATIONS = 20_000
 """SCS gains few digits after so many, and its own limit is five times as long a wait."""
@@ -33,6 +35,8 @@ class Traits:
         For a solver that catches Ctrl-C itself, whether its raw result says so.
     stacks_matrices
         Whether CVXPY can be trusted to hand it a stack of LMIs as one constraint.
+    footprint
+        The memory that a solve of one of our programs takes.
     """
 
     tolerances: tuple[str, ...] = ()
@@ -44,6 +48,7 @@ class Traits:
     names: tuple[str, ...] | None = None
     trapped_interrupt: Callable[[Any], bool] = lambda raw: False
     stacks_matrices: bool = False
+    footprint: Footprint = CVXPY + SPARSE_SOLVER
 
 
 _CATALOGUE = {
@@ -53,6 +58,7 @@ _CATALOGUE = {
         iteration_limits=("max_iter",),
         time_limits={"time_limit": 1.0},
         stacks_matrices=True,
+        footprint=replace(SPARSE_SOLVER, dense=80),  # it holds a block in several layouts
     ),
     cp.SCS: Traits(
         tolerances=("eps_abs", "eps_rel"),
@@ -71,6 +77,7 @@ _CATALOGUE = {
             *("abstol", "reltol", "feastol", "maxiters", "max_iters"),
             *("refinement", "kktsolver", "kktreg", "debug"),
         ),
+        footprint=replace(CVXPY, pair=16),
     ),
     cp.HIGHS: Traits(
         iteration_limits=("simplex_iteration_limit", "ipm_iteration_limit", "qp_iteration_limit"),

@@ -1,5 +1,6 @@
 """Why a program has no solution: its spec is empty, or its worst case is unbounded."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from advsvm.certify.candidate import Atoms, DualPoint
 from advsvm.certify.lower import Measurement
 from advsvm.certify.reading import misread
 from advsvm.certify.upper import upper_bound
-from advsvm.errors import EmptyAdversaryError
+from advsvm.errors import EmptyAdversaryError, TooLarge
 from advsvm.reformulate.elliptical import Elliptical
 from advsvm.reformulate.rules.general import General
 from advsvm.solvers.backend import maximise
@@ -35,7 +36,7 @@ def refuse_empty(problem: Problem) -> None:
     if family(terms(problem)) or Elliptical.of(problem):  # these are never empty
         return
     zero = problem.with_loss(Loss.flat(problem.d))
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), suppress(TooLarge):  # then there is no proof
         at_x = Measurement(zero, Atoms.at(zero.X)).worst_residual() <= CANCELLATION
         if at_x.all():
             return

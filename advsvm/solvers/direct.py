@@ -12,12 +12,24 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from advsvm.reformulate.sizes import Size
 from advsvm.solvers.interrupts import interruption, run_cancellably
-from advsvm.spec.cones import Cone
+from advsvm.spec.cones import Cone, merge
 from advsvm.spec.conic import ConicSet
 from advsvm.spec.interval import Array
 
 _FOR_CVXPY = ("accept_unknown", "use_quad_obj")  # options that no solver is meant to see
+
+
+def size_of(data: Mapping[str, Any]) -> Size:
+    """Of a program for Clarabel, whose LMIs follow the linear and second-order cones."""
+    dims, lmis = data["dims"], []
+    start = dims.zero + dims.nonneg + sum(dims.soc)
+    for order in dims.psd:
+        rows = start + np.arange(order * (order + 1) // 2)
+        lmis.append(Cone("psd", rows[None]))
+        start += len(rows)
+    return Size.of(ConicSet(data["A"], data["b"], merge(lmis)))
 
 
 def run_clarabel(data: Mapping[str, Any], options: Mapping[str, Any]) -> clarabel.DefaultSolution:

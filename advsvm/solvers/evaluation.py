@@ -33,6 +33,9 @@ KEPT = 10_000_000
 FAR_OUT = 8
 """In steps. Raw moments of degree eight about a mean this far from zero have lost eight digits."""
 
+NEAR_OVERFLOW = 1e154
+"""The square root of the largest float."""
+
 
 def evaluate(problem: Problem, options: Options) -> WorstCase:
     """Under ``form="auto"``, the expansion of a sum stands behind its split, up to the cap."""
@@ -120,6 +123,11 @@ def _hint(problem: Problem, bounds: Bounds, tallies: Sequence[Tally]) -> str:
             "advsvm's split of the sum differs from the problem as written, so there is no upper "
             "bound. Spell it another way, and please report this."
         )
+    if (largest := _largest_slack(problem)) > NEAR_OVERFLOW:
+        return (
+            f"The spec holds a number as large as {largest:.0e}, and sums or squares of such "
+            "numbers overflow. Measure x in larger units."
+        )
     # A program lets vanishing mass into an event even if its probability must be exactly zero.
     events = any("indicator" in c.slack.uses for c in problem.moments)
     unbounded = no_upper & np.concatenate([tally.unbounded for tally in tallies])
@@ -149,7 +157,16 @@ def _hint(problem: Problem, bounds: Bounds, tallies: Sequence[Tally]) -> str:
             "Rounding in the expressions as written swamps the tolerance. Write moments of "
             "xbar - x, centre the data, and avoid matrices that are nearly singular."
         )
+    hints += [tally.left_out for tally in tallies if tally.left_out][:1]
     return " ".join(hints) or "The solver was not accurate enough. Try another form or solver."
+
+
+def _largest_slack(problem: Problem) -> float:
+    """The most by which x itself meets or misses a bound on a moment, if that is finite."""
+    with np.errstate(all="ignore"):
+        at_x = problem.on(problem.X[:, None])
+        slacks = [np.abs(at_x(c.slack)) for c in problem.moments]
+    return max((s[np.isfinite(s)].max(initial=0) for s in slacks), default=0.0)
 
 
 def _powers_are_far_out(problem: Problem) -> bool:

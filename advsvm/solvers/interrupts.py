@@ -43,6 +43,20 @@ def run_cancellably(run: Callable[[], object], cancel: Callable[[], object]) -> 
     running.result()
 
 
+@contextmanager
+def through_numba() -> Iterator[None]:
+    """Numba wraps a Ctrl-C that comes while it returns an array in a ``SystemError``. Unwrap it."""
+    try:
+        yield
+    except SystemError as error:
+        cause = error.__cause__
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if isinstance(cause, KeyboardInterrupt):
+            raise cause from None
+        raise
+
+
 def _watch(caught: list[BaseException]) -> Generator[bool, object, None]:
     """A function would meet the signal on entry, before its ``try``. This resumes inside one."""
     while True:

@@ -4,14 +4,15 @@ It also ends once a solve reaches a limit that the user set. Only what needs no 
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 
 import numpy as np
 
 from advsvm.certify.candidate import Atoms, Candidate, DualPoint
-from advsvm.errors import TooLarge
+from advsvm.errors import NotEnoughMemory, TooLarge
+from advsvm.memory import within_memory
 from advsvm.reformulate.families import FamilyRule
 from advsvm.reformulate.planner import plan
 from advsvm.reformulate.relaxation import relax
@@ -19,6 +20,7 @@ from advsvm.reformulate.rules.general import General
 from advsvm.reformulate.rules.one_direction import OneDirection
 from advsvm.reformulate.rules.span import Span
 from advsvm.reformulate.scaling import Scaling, choose_scaling
+from advsvm.reformulate.sizes import check_table
 from advsvm.solvers.attempts import (
     Attempt,
     careful,
@@ -31,6 +33,7 @@ from advsvm.solvers.attempts import (
 )
 from advsvm.solvers.diagnosis import refuse_empty, unbounded_rows
 from advsvm.solvers.exchange import Exchange, suits
+from advsvm.solvers.interrupts import through_numba
 from advsvm.solvers.route import Route
 from advsvm.solvers.search import Search
 from advsvm.solvers.tally import Tally
@@ -56,10 +59,12 @@ class Loop:
 
     def __init__(self, problem: Problem, route: Route) -> None:
         self.problem, self.route, self.options = problem, route, route.options
+        check_table(problem.n, problem.loss.count, problem.d, route.rule.bytes_for(problem.n))
         self.tally = Tally(problem, route.options.tol)
 
     def run(self, seek_attained: bool) -> Tally:
-        with np.errstate(all="ignore"):  # a failed solve can leave anything, and is judged by it
+        # A failed solve can leave anything, and is judged by it.
+        with np.errstate(all="ignore"), through_numba():
             self._attempt(first, np.arange(self.problem.n))
             hands_over = self.options.form == "auto" and isinstance(self.route.rule, FamilyRule)
             for retry in AFTER_A_FAMILY if hands_over else RETRIES:
@@ -69,11 +74,23 @@ class Loop:
                     self.no_multipliers(rows)
                     self.stay(rows)
                     break
-                with suppress(TooLarge):
+                with self._if_it_fits():
                     retry(self, rows)
             if seek_attained and not len(self.tally.open_rows()):
-                self.attain()
+                with self._if_it_fits():
+                    self.attain()
         return self.tally
+
+    @contextmanager
+    def _if_it_fits(self) -> Iterator[None]:
+        """A retry that is too large leaves the bounds as they were."""
+        try:
+            with within_memory():
+                yield
+        except NotEnoughMemory as error:
+            self.tally.left_out = f"A retry was left out. {error}"
+        except TooLarge:
+            pass
 
     def _offer(self, rows: Array, candidates: Iterable[Candidate]) -> None:
         for candidate in candidates:

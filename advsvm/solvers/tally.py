@@ -32,6 +32,8 @@ class Tally:
         loosened, and the rows that seem to have no finite worst case.
     mismatch
         Whether the checker rejected the parts of a sum.
+    left_out
+        Why a retry was not made, if it was for want of memory.
     """
 
     def __init__(self, problem: Problem, tol: float) -> None:
@@ -42,6 +44,7 @@ class Tally:
         self.relaxed: list[str] = []
         self.unbounded = np.zeros(n, bool)
         self.mismatch = False
+        self.left_out = ""
 
     def offer(self, rows: Array, candidate: Candidate, real_atoms: bool = False) -> None:
         """Check a candidate for some rows. With ``real_atoms``, those may displace a limit."""
@@ -67,6 +70,7 @@ class Tally:
             self.multipliers[c][rows] = multiplier
         self.atoms, self.unbounded[rows] = self.atoms.replaced(rows, batch.atoms), batch.unbounded
         self.relaxed = [*self.relaxed, *batch.relaxed]
+        self.left_out = self.left_out or batch.left_out
 
     def merge(self, rows: Array, batch: "Tally") -> None:
         """Take over those bounds on some rows that are better than the ones here."""
@@ -75,6 +79,7 @@ class Tally:
         self._keep_lower(part, rows, batch.bounds.lower, batch.atoms, real_atoms=False)
         self.unbounded[rows] = batch.unbounded
         self.relaxed = [*self.relaxed, *batch.relaxed]
+        self.left_out = self.left_out or batch.left_out
 
     def _keep_upper(self, part: Problem, rows: Array, new: Upper, dual: DualPoint) -> None:
         upper, lower = self.bounds.upper, self.bounds.lower

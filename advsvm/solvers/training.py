@@ -93,7 +93,7 @@ def train_compiled(
         cp.Variable((n_classes, X.shape[1])), y, intercept=cp.Variable(n_classes)
     )
     problem = pose(loss, adversary, X, row_data, weights, names)
-    compiled = compile_problem(problem, form, tight=False)
+    compiled = compile_problem(problem, form, tight=False, use=options.solver.traits.footprint)
     basis = _standardised(compiled, fit_intercept, ridge, ridge is not None)
     fits = [_fit(compiled, basis, fit_intercept, ridge, options, SOLVER_ACCURACY, {})]
     if not (options.solver.stopped or (fits[0] and fits[0].certificate.ok)):

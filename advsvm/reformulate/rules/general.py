@@ -9,6 +9,8 @@ unless the program is *tight*.
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -17,7 +19,8 @@ import scipy.sparse as sp
 
 from advsvm.certify.candidate import DualPoint, Lifted, Square
 from advsvm.certify.room import find_room
-from advsvm.errors import TooLarge
+from advsvm.errors import AdvsvmError, TooLarge
+from advsvm.memory import ALWAYS_FITS
 from advsvm.reformulate.assembly import Assembly
 from advsvm.reformulate.domains import check_domains
 from advsvm.reformulate.exactness import relaxed
@@ -27,7 +30,7 @@ from advsvm.reformulate.motion import Motion
 from advsvm.reformulate.relaxation import Relaxation, matrix_order, relax
 from advsvm.reformulate.rule import Higher, Moments, Program, Rule
 from advsvm.reformulate.scaling import Scaling, choose_scaling, power_of_two, room_about
-from advsvm.reformulate.sizes import check_size
+from advsvm.reformulate.sizes import BUILDING, CVXPY, Footprint, Size, check_program
 from advsvm.reformulate.space import Layout, Level
 from advsvm.reformulate.stretching import stretched, template_scaling
 from advsvm.spec.interval import Array, spread_to
@@ -36,6 +39,9 @@ from advsvm.spec.tracing import Constraint
 
 THIN = 2.0**-40
 """A cell that is narrower than this share of its distance from the origin is a single point."""
+
+MANY_ROWS = 16
+"""From here on, it adds little to build one row's program first, to learn the size of the whole."""
 
 
 class General(Rule):
@@ -63,9 +69,18 @@ class General(Rule):
         anchors: Array | None = None,
         order: int = 0,
         ignored: Mapping[Constraint, Array] | None = None,
+        use: Footprint = CVXPY,
     ) -> "GeneralProgram":
+        """It is refused unless there is memory to build it, and then for its ``use``."""
         lmi = self.form == "lmi"
         relaxation = relax(problem, lmi, tight, order)
+        size, work = _least_size(problem, relaxation, lmi), BUILDING + use
+        rows_are_small = work.bytes(size.times(1 / problem.n)) < ALWAYS_FITS
+        if problem.n >= MANY_ROWS and rows_are_small and work.bytes(size) > ALWAYS_FITS:
+            with suppress(AdvsvmError):  # one row alone may fail where all together do not
+                one = self.program(problem.take(np.arange(1)), None, tight, None, order).set
+                size = Size.of(one).times(problem.n)
+        check_program(size, work)
         return GeneralProgram(problem, relaxation, lmi, scaling, anchors, ignored or {})
 
     def rows_at_once(self) -> int:
@@ -79,6 +94,16 @@ class General(Rule):
             monomials.count() if monomials and relaxation.localised else d ** (1 + bool(matrices))
         )
         return min(2**13 // (relaxation.cells.count * columns), 256)
+
+
+def _least_size(problem: Problem, relaxation: Relaxation, lmi: bool) -> Size:
+    """What the atoms alone take, if every coordinate can move."""
+    monomials, atoms = relaxation.monomials, problem.n * relaxation.cells.count
+    if monomials and not monomials.separate:
+        return Size.least(atoms, matrix_order(monomials) - 1, lifted=True)
+    if lmi and any(node.op == "norm" for c in problem.moments for node in c.slack.walk()):
+        return replace(Size.least(atoms, problem.d, lifted=True), dense=0)  # an arrow is sparse
+    return Size.least(atoms, problem.d, lifted=False)
 
 
 class OnEdge(General):
@@ -108,12 +133,6 @@ class GeneralProgram(Program):
         ignored: Mapping[Constraint, Array],
     ) -> None:
         self.problem, self.relaxation, self.cells = problem, relaxation, relaxation.cells
-        monomials, atoms = relaxation.monomials, problem.n * self.cells.count
-        full = monomials is not None and not monomials.separate
-        arrows = lmi and any(n.op == "norm" for c in problem.moments for n in c.slack.walk())
-        if monomials and full:
-            check_size(atoms, matrix_order(monomials) - 1, True)
-        check_size(atoms, problem.d, arrows)
         choose = template_scaling if problem.parametric else choose_scaling
         self.scaling = scaling or choose(problem)
         check_domains(problem, self.scaling.centre)
@@ -125,8 +144,6 @@ class GeneralProgram(Program):
         self.space = Lowering(
             problem, self.scaling, self.layout, relaxation, self.room, lmi, ignored
         )
-        if not full:
-            check_size(atoms, int((~self.space.perturbs).sum()), False)
         space = self.space
         moving = [row for c in space.held for row in space.rows[c]]
         self.assembly = Assembly(space, self.occupied, space.total_mass, space.features, moving)
