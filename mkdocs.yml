@@ -20,6 +20,7 @@ nav:
       - derivations.md
       - decisions.md
       - signs.md
+      - solvers.md
       - limits.md
   - Learning:
       - estimators.md

@@ -15,7 +15,7 @@ from advsvm.decisions.terms import Saddle, Term
 from advsvm.duality.optimum import Frame, Optimum, Search
 from advsvm.duality.program import Program
 from advsvm.reformulate.equilibration import Equilibration
-from advsvm.reformulate.sizes import Size, check_program
+from advsvm.reformulate.sizes import Size
 from advsvm.solvers.options import Options
 from advsvm.spec.cones import Cone, merge
 from advsvm.spec.conic import ConicSet
@@ -54,7 +54,7 @@ class Joint:
     def __init__(self, model: Model, options: Options) -> None:
         self.model, self.options = model, options
         outer, solver = model.outer, options.solver
-        check_program(Size.of(outer.feasible), solver.traits.footprint)  # before the slow steps
+        solver.check_memory(Size.of(outer.feasible))  # before the slow steps
         sketch = Equilibration.fitted(_sketch(model), outer.cost)
         self.outer = Search(outer, sketch.carried_to(outer.feasible), solver)
         self.units = [_unit_of_loss(term, sketch) for term in model.terms]

@@ -90,12 +90,12 @@ CVXPY = Footprint(line=300, nonzero=200)
 SPARSE_SOLVER = Footprint(line=600, nonzero=300)
 
 
-def check_program(size: Size, work: Footprint) -> None:
+def check_program(size: Size, work: Footprint, may_change_solver: bool = True) -> None:
     """Refuse a program on which this work would not fit in memory."""
     if fits(needed := work.bytes(size)):
         return
     by_scs = (BUILDING + CVXPY + SPARSE_SOLVER).bytes(size)
-    if not fits(by_scs):
+    if not (may_change_solver and fits(by_scs)):
         remedy = FEWER
     elif work.pair:
         remedy = f"{FEWER} Or leave solver=None, since this solver keeps dense matrices."

@@ -12,7 +12,7 @@ import numpy as np
 from cvxpy.reductions.solution import Solution
 
 from advsvm.errors import SpecError
-from advsvm.reformulate.sizes import Size, check_program
+from advsvm.reformulate.sizes import Size
 from advsvm.solvers.direct import run_clarabel, run_clarabel_on_set, run_highs, size_of
 from advsvm.solvers.solver import Solver
 from advsvm.spec.conic import BACKEND, ConicSet
@@ -59,9 +59,9 @@ def solution_of(problem: cp.Problem, solver: Solver, options: dict[str, Any]) ->
         ) from error
     start = perf_counter()
     if solver.name == cp.CLARABEL and _is_plain(data):
-        check_program(size_of(data), solver.traits.footprint)
+        solver.check_memory(size_of(data))
         raw = run_clarabel(data, options)
-    elif solver.name == cp.HIGHS and _is_plain(data):
+    elif solver.name == cp.HIGHS and _is_plain(data) and _is_linear(data):
         raw = run_highs(data, options)
     else:
         verbose = options.pop("verbose", False)
@@ -82,6 +82,10 @@ def _is_plain(data: object) -> bool:
     matrices = [data[name].data for name in ("A", "P") if name in data]
     finite = all(np.isfinite(numbers).all() for numbers in [data["c"], *matrices])
     return finite and not np.isnan(data["b"]).any()
+
+
+def _is_linear(data: dict[str, Any]) -> bool:
+    return not ("P" in data or data["bool_vars_idx"] or data["int_vars_idx"])
 
 
 def _is_stack(constraint: cp.Constraint) -> bool:
@@ -119,7 +123,7 @@ def maximise(
     solver = solver or Solver()
     if not (len(cost) and np.isfinite(cost).all() and np.isfinite(cones.G.data).all()):
         return None
-    check_program(Size.of(cones), solver.traits.footprint)
+    solver.check_memory(Size.of(cones))
     if solver.name == cp.CLARABEL:
         options = solver.all_options(accuracy, for_clarabel)
         found = _by_clarabel(cones, cost, squared, solver, options)

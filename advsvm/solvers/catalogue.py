@@ -58,7 +58,7 @@ _CATALOGUE = {
         iteration_limits=("max_iter",),
         time_limits={"time_limit": 1.0},
         stacks_matrices=True,
-        footprint=replace(SPARSE_SOLVER, dense=80),  # it holds a block in several layouts
+        footprint=replace(SPARSE_SOLVER, dense=96),  # it holds a block in several layouts
     ),
     cp.SCS: Traits(
         tolerances=("eps_abs", "eps_rel"),

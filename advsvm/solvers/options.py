@@ -54,7 +54,8 @@ def checked_solver(
             f"{solver_options!r}."
         )
     _check_options(name, options)
-    chosen = Solver(name, dict(options), None if max_iter is None else int(max_iter))
+    limit = None if max_iter is None else int(max_iter)
+    chosen = Solver(name, dict(options), limit, is_a_choice=True)
     if max_iter is not None and not chosen.traits.iteration_limits:
         warnings.warn(
             f"max_iter does not reach {name}. Put its own limit in solver_options.", stacklevel=2

@@ -7,6 +7,7 @@ from typing import Any
 import cvxpy as cp
 
 from advsvm.certify.certificate import Certificate, cause
+from advsvm.reformulate.sizes import Size, check_program
 from advsvm.solvers.catalogue import Traits, traits_of
 
 
@@ -20,6 +21,8 @@ class Solver:
         The user's, which win over ours.
     max_iter
         The user's limit on the iterations, whatever the solver calls it.
+    is_a_choice
+        Whether the call takes ``solver=``, so that a message may suggest another.
     stopped
         Once a limit of the user's has ended a solve, a sentence that says so. Nothing is retried
         after that, so each public call needs a `Solver` of its own.
@@ -28,6 +31,7 @@ class Solver:
     name: str = cp.CLARABEL
     options: Mapping[str, Any] = field(default_factory=dict)
     max_iter: int | None = None
+    is_a_choice: bool = False
     stopped: str = ""
 
     @property
@@ -47,21 +51,29 @@ class Solver:
         return found
 
     def note_early_end(self, iterations: int | None, seconds: float) -> None:
-        """A solve has ended without a verdict. If it reached a limit of the user's, that is why."""
+        """A solve has ended without a verdict. If it reached a limit of the user's, that is why.
+
+        CVXPY does not pass on every solver's count of ``iterations``.
+        """
         traits = self.traits
         for name, limit in self._limits().items():
-            if name in traits.time_limits:
-                reached = seconds >= limit * traits.time_limits[name]
-            else:
-                reached = name in traits.iteration_limits and (
-                    not iterations or iterations >= limit
-                )
-            if reached:
-                shown = name if name in self._given() else "max_iter"
-                self.stopped = (
-                    f"{self.name} stopped at your limit {shown}={limit}, so nothing was retried. "
-                    "Raise that limit."
-                )
+            timed_out = name in traits.time_limits and seconds >= limit * traits.time_limits[name]
+            counts = name in traits.iteration_limits
+            if timed_out or (counts and iterations is not None and iterations >= limit):
+                self._stop("stopped", name, limit)
+                return
+            if counts and iterations is None:
+                self._stop("seems to have stopped", name, limit)
+
+    def _stop(self, verb: str, name: str, limit: float) -> None:
+        shown = name if name in self._given() else "max_iter"
+        self.stopped = (
+            f"{self.name} {verb} at your limit {shown}={limit}, so nothing was retried. Raise that "
+            "limit."
+        )
+
+    def check_memory(self, size: Size) -> None:
+        check_program(size, self.traits.footprint, self.is_a_choice)
 
     def explain(self, certificate: Certificate) -> Certificate:
         """If a limit was reached, it replaces our guess at why the bounds do not meet."""
