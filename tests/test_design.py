@@ -16,9 +16,9 @@ TREES = {
     for path in ROOT.rglob("*.py")
 }
 LAYERS = [
-    "errors", "display", "spec", "certify", "trainers", "reformulate", "solvers", "derivation",
-    "api", "duality", "decisions", "distributed", "estimators", "games", "plotting", "testing",
-    "__init__", "__main__",
+    "errors", "memory", "display", "spec", "certify", "trainers", "reformulate", "solvers",
+    "derivation", "api", "duality", "decisions", "distributed", "estimators", "games", "plotting",
+    "testing", "__init__", "__main__",
 ]  # fmt: skip
 
 # Everything that the package uses of CVXPY beyond its documented interface, by file. The two files
@@ -29,7 +29,9 @@ INTERNALS = {
         unpack""",
     "spec/trees": """AffAtom Atom Elementwise _domain
         is_atom_affine is_atom_concave is_atom_convex is_decr is_incr original_p""",
-    "solvers/backend": "invert settings solve_via_data unpack",
+    "solvers/backend": "Solution invert settings solve_via_data unpack",
+    "solvers/variables": "save_value",
+    "decisions/optimise": "save_value",
     "api/programs": "save_value",
     "decisions/model": "Solution dual_variables save_value",  # and it sets a Problem's outcome
     "duality/lagrange": "Solution settings unpack",

@@ -9,6 +9,9 @@ import cvxpy as cp
 import numpy as np
 
 from advsvm.derivation.expression import SHOWN, SUM, At, Expr, Index, Symbol, Value
+from advsvm.memory import FEWER, check_memory
+
+CONSTRAINT_BYTES = 20_000  # as measured, for one constraint's tree of CVXPY objects
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,12 @@ def assignments(indices: Sequence[Index]) -> Iterator[At]:
         yield dict(zip(indices, values))
 
 
+def _bytes_for(program: Program) -> int:
+    """Each row and piece gets CVXPY constraints of its own, which outweigh their numbers."""
+    copies = sum(prod(index.size for index in c.indices) for c in program.constraints)
+    return CONSTRAINT_BYTES * copies
+
+
 class Model:
     """The CVXPY variables for the unknowns, and the values of expressions in terms of them.
 
@@ -43,6 +52,7 @@ class Model:
         self._implied: list[cp.Constraint] = []
 
     def problem(self, program: Program) -> cp.Problem:
+        check_memory(_bytes_for(program), "The derivation's program", FEWER)
         sense = cp.Maximize if program.maximise else cp.Minimize
         # CVXPY would evaluate a quotient or a root at the solution, where it may be 0/0.
         objective = sense(self._affine(self.value(program.objective, {})))

@@ -30,6 +30,7 @@ from advsvm.estimators.progress import Progress
 from advsvm.estimators.rates import Rates
 from advsvm.estimators.sigma import resolve_sigma
 from advsvm.estimators.training import Model, Task, solve
+from advsvm.memory import within_memory
 from advsvm.spec.presets import MeanNorm
 
 _CALLER = 4  # the stack level of whoever called fit, seen from _warn
@@ -71,7 +72,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         sensitive_features : array of shape (n,) or (n, columns), optional
             Each row's group, for ``fairness``. Each combination of values is one group.
         """
-        with fresh_fit(self):
+        with fresh_fit(self), within_memory(getattr(self, "form", "auto")):
             self._check_options()
             if is_dask(X):
                 sample, rates = read_chunked(self, X, y, sample_weight, row_data), None
@@ -158,6 +159,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             start=getattr(self, "_start", None) if self.warm_start else None,
             watched=bool(self.verbose),
             embedding=embedding,
+            solver_options=getattr(self, "solver_options", None),
         )
         with Progress(type(self).__name__, self.verbose) as progress:
             if rates is None:

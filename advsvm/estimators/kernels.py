@@ -12,9 +12,15 @@ from scipy.linalg.lapack import dpstrf
 from sklearn.utils.extmath import row_norms
 
 from advsvm.certify.families.kernel_matrix import KernelMatrix, polynomial_entries, rbf_entries
-from advsvm.errors import SpecError
+from advsvm.errors import SpecError, TooLarge
 from advsvm.estimators.inputs import check_choice, check_count, check_number, column_moments
+from advsvm.memory import check_memory
 
+_PAIR_BYTES = 36  # the matrix, its errors, its factor and their product, as measured
+_NYSTROEM = (
+    "Put sklearn.kernel_approximation.Nystroem in a Pipeline, before this estimator with "
+    'kernel="linear".'
+)
 MAX_ROWS = 10_000  # the kernel matrix and its factor then take 1.6 GB
 _NAMES = ("linear", "rbf", "poly", "polynomial", "precomputed")
 _ROUNDING = 1e-5  # of the largest entry; lets through a matrix that was computed in float32
@@ -99,11 +105,11 @@ def training_gram(
     It comes as an array, and with bounds on its errors.
     """
     if len(index) > MAX_ROWS:
-        raise SpecError(
+        raise TooLarge(
             f"A kernel needs a matrix with an entry for each pair of rows, and {len(index):,} rows "
-            f"are more than the limit of {MAX_ROWS:,}. Put sklearn.kernel_approximation.Nystroem "
-            'in a Pipeline, before this estimator with kernel="linear".'
+            f"are more than the limit of {MAX_ROWS:,}. {_NYSTROEM}"
         )
+    check_memory(_PAIR_BYTES * len(index) ** 2, f"A kernel on {len(index):,} rows", _NYSTROEM)
     if callable(kernel["kernel"]):
         K = gram(kernel, X, X)
     elif kernel["kernel"] != "precomputed":

@@ -19,6 +19,8 @@ _RULES = ("auto", "neighbors")
 Scale = ArrayLike | str | None
 Size: TypeAlias = float | cp.Expression
 
+_LARGEST_FRACTION = 1024  # for a larger p, CVXPY's nearest fraction to 1 / p may be zero
+
 
 class _Preset(Adversary):
     def __init__(self, **params: Any) -> None:
@@ -131,7 +133,11 @@ def _number(value: Size | str) -> Size:
 
 
 def _norm(v: cp.Expression, p: float) -> cp.Expression:
-    return cp.norm(v, int(p) if p in (1, 2) else float(p)) if v.size > 1 else cp.norm1(v)
+    if v.size == 1:
+        return cp.norm1(v)
+    if _LARGEST_FRACTION < float(p) < np.inf:
+        return cp.pnorm(v, float(p), approx=False)
+    return cp.norm(v, int(p) if p in (1, 2) else float(p))
 
 
 class MeanNorm(_Scaled):

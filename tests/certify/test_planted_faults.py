@@ -169,7 +169,7 @@ def scaling(**changes):
     def change(units):
         return replace(units, **{name: f(getattr(units, name)) for name, f in changes.items()})
 
-    return result("solvers.attempts.choose_scaling", change)
+    return result("reformulate.rules.general.choose_scaling", change)
 
 
 def radius(factor):

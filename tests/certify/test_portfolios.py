@@ -225,7 +225,7 @@ def test_a_parameter_in_the_direction_keeps_the_problem_dpp():
 def test_a_far_kink_is_certified_without_the_program_in_all_dimensions(monkeypatch):
     mu, S = market(30)
     w = np.ones(30) / np.sqrt(S.sum())
-    monkeypatch.setattr("advsvm.reformulate.sizes.MAX_LMI_ENTRIES", 1000)
+    monkeypatch.setattr("advsvm.memory.memory_limit", lambda: 0)
     result = adv.worst_case(lambda z: cp.pos(w @ (z - mu) - 1e5), delage_ye(S), mu)
     assert result.value == pytest.approx(GAMMA_2 / 4e5, rel=1e-5)
 

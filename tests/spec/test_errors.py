@@ -117,7 +117,8 @@ def test_a_bad_declaration(make, cause):
 
 
 @pytest.mark.parametrize("form, n, d", [("lmi", 2000, 64), ("cone", 3000, 784)])
-def test_a_program_too_large_is_refused_before_it_is_built(form, n, d):
+def test_a_program_too_large_is_refused_before_it_is_built(form, n, d, monkeypatch):
+    monkeypatch.setattr("advsvm.memory.memory_limit", lambda: 4 * 10**9)
     loss = adv.multiclass_hinge(cp.Variable((10, d)), 0)
     with pytest.raises(adv.SpecError, match='limit is .* "reduced"'):
         adv.compile(loss, adv.MeanSquare(1), np.zeros((n, d)), form=form)

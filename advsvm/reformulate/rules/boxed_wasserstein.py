@@ -18,7 +18,7 @@ from advsvm.reformulate.cutting_planes import MAX_CUTS, mixture, share_beyond
 from advsvm.reformulate.families import FamilyRule
 from advsvm.reformulate.prices import dual_point, multiplier_of
 from advsvm.reformulate.rule import Formula
-from advsvm.reformulate.sizes import MAX_VARIABLES
+from advsvm.reformulate.sizes import TABLE_BYTES
 from advsvm.reformulate.supports import drawn_in
 from advsvm.spec.interval import Array
 from advsvm.spec.limits import Limits
@@ -28,14 +28,14 @@ from advsvm.spec.problem import Problem
 class BoxedWasserstein(FamilyRule):
     def refusal(self) -> str | None:
         whole = self.whole
-        fits = whole.n * whole.loss.count * whole.d <= MAX_VARIABLES  # the checker takes all rows
-        spec = self.spec if whole.loss.convex and whole.pooled and fits else None
+        spec = self.spec if whole.loss.convex and whole.pooled else None
         if spec and spec.family.kind == "intervals" and len(spec.roles.others[0].charges) == 1:
             return None
-        return (
-            "a maximum of affine pieces in a Wasserstein ball with p=1 and a finite box, where "
-            f"rows × pieces × columns is at most {MAX_VARIABLES:.0e}"
-        )
+        return "a maximum of affine pieces in a Wasserstein ball with p=1 and a finite box"
+
+    def bytes_for(self, rows: int) -> float:
+        """Under a box, the checker prices a move for each piece."""
+        return TABLE_BYTES * rows * self.whole.loss.count * self.whole.d
 
     def apply(self, problem: Problem) -> Formula:
         return Formula(lambda tol: self._answer(problem))

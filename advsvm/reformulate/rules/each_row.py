@@ -14,6 +14,9 @@ from advsvm.spec.problem import Problem
 LEAST_VARIABLES = 100_000
 """A conic program of so many takes seconds. Below that it beats compiling the row solver."""
 
+MOST_PIECES = 1_000
+"""Newton's system is dense in the pieces, and the conic program is sparse in them."""
+
 TEMPERATURE, EPS, LEAST_ANCHOR, ACCURACY = 0.1, 1e-3, 1e-4, 1e-8
 """Of the first proximal step. Each later one is twenty times as long."""
 
@@ -25,10 +28,14 @@ class EachRow(FamilyRule):
         whole = self.whole
         large = whole.n * whole.loss.count * whole.d >= LEAST_VARIABLES
         fits = whole.loss.convex and not whole.pooled and (large or self.form == "direct")
+        fits = fits and whole.loss.count <= MOST_PIECES
         limits = self.spec.family.limits if fits and self.spec else None
         if limits and {budget.scope for budget in limits.budgets} == {"row"}:
             return None
-        return "a maximum of affine pieces, under budgets on square, absolute or Huber costs"
+        return (
+            f"a maximum of at most {MOST_PIECES:,} affine pieces, under budgets on square, "
+            "absolute or Huber costs"
+        )
 
     def apply(self, problem: Problem) -> Formula:
         return Formula(partial(self._answer, problem))
