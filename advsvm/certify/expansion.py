@@ -1,5 +1,6 @@
 """Multiply out the entries of a tree on each cell, as polynomials in the move from an origin."""
 
+from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -12,7 +13,8 @@ from advsvm.spec.cases import table_of
 from advsvm.spec.evaluation import IntervalEvaluator
 from advsvm.spec.interval import Array, Interval, concatenate, where
 from advsvm.spec.monomials import Monomials
-from advsvm.spec.nodes import Node, factor_pairs
+from advsvm.spec.nodes import Node, factor_pairs, random_arguments
+from advsvm.spec.walks import bottom_up
 
 
 class Expanded(NamedTuple):
@@ -33,9 +35,16 @@ class Expansion:
         self._known: dict[Node, Expanded] = {}
 
     def __call__(self, node: Node) -> Expanded:
-        if node not in self._known:
-            self._known[node] = self._expand(node)
-        return self._known[node]
+        return bottom_up(node, self._below, self._expand, self._known)
+
+    def _below(self, node: Node) -> Sequence[Node]:
+        if node.affine or node.op == "E":
+            return ()
+        if node in self._winners:
+            return (table_of(node),)
+        if node.linear:
+            return random_arguments(node)
+        return node.args if node.multiplies else ()
 
     def _expand(self, node: Node) -> Expanded:
         if node.affine:

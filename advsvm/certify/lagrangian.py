@@ -22,8 +22,9 @@ from advsvm.spec.cases import table_of
 from advsvm.spec.epigraphs import conic_arguments
 from advsvm.spec.evaluation import IntervalEvaluator
 from advsvm.spec.interval import Array, Interval, where
-from advsvm.spec.nodes import Node, factor_pairs, parents_first
+from advsvm.spec.nodes import Node, factor_pairs, random_arguments
 from advsvm.spec.trees import curvature, monotonicity
+from advsvm.spec.walks import bottom_up, parents_first
 
 
 @dataclass
@@ -74,6 +75,8 @@ class _Walk:
     cells: Cells
     at_centre: IntervalEvaluator
     expansion: Expansion | None
+    _exact: dict[Node, bool] = field(default_factory=dict)
+    _first_moments: dict[Node, Node] = field(default_factory=dict)
 
     @cached_property
     def polynomial(self) -> Polynomial:
@@ -150,15 +153,23 @@ class _Walk:
         arg = node.args[0]
         slope = -self._shared(node, self.dual.slopes.get(node, np.zeros((1, 1, arg.size))))
         # Any slope is allowed, but the functions within have a bound only for one sign of it.
-        exact = all(f.linear or not f.random or f in self.cells.winners for f in arg.walk())
+        exact = bottom_up(arg, random_arguments, self._is_exact, self._exact)
         direction = 0 if exact else monotonicity(node, 0) * curvature(node)
         return np.where(slope * direction < 0, 0, slope) if direction else slope
 
+    def _is_exact(self, node: Node) -> bool:
+        """Whether the walk passes through the whole tree without a bound."""
+        passes = node.linear or not node.random or node in self.cells.winners
+        return passes and all(self._exact[arg] for arg in random_arguments(node))
+
+    def _first_moment(self, node: Node) -> Node:
+        return node if node.op == "E" else self._first_moments[_towards_moment(node)[0]]
+
     def _shared(self, node: Node, proposed: Array) -> Array:
         """A function of moments has one tangent for all cells, and for all rows if it is pooled."""
-        moments = [inner for inner in node.walk("E") if inner.op == "E"] if "E" in node.uses else []
-        if moments:
-            proposed = proposed[: 1 if moments[0].data else None, :1]
+        if "E" in node.uses:
+            moment = bottom_up(node, _towards_moment, self._first_moment, self._first_moments)
+            proposed = proposed[: 1 if moment.data else None, :1]
         return known(proposed)
 
     def _quadratic(self, node: Node, weight: Interval) -> None:
@@ -187,6 +198,10 @@ class _Walk:
             identity = J.exact and J.shape[1] == J.shape[2] and (J.mid == np.eye(J.shape[1])).all()
             W = _transposed(W if identity else W @ J[:, None])
         self.result.matrices.append(W)
+
+
+def _towards_moment(node: Node) -> list[Node]:
+    return [arg for arg in node.args if "E" in arg.uses][:1]
 
 
 def _transposed(matrices: Interval) -> Interval:

@@ -10,7 +10,8 @@ import scipy.sparse as sp
 
 from advsvm.spec.evaluation import IntervalEvaluator
 from advsvm.spec.interval import Interval
-from advsvm.spec.nodes import BY_ENTRY, BY_MATRIX, Node, argument_matrices
+from advsvm.spec.nodes import BY_ENTRY, BY_MATRIX, Node, argument_matrices, random_arguments
+from advsvm.spec.walks import parents_first
 
 
 def pull_back(
@@ -38,11 +39,16 @@ def pull_back(
 
 def slope_terms(node: Node, weight: Interval, at_centre: IntervalEvaluator) -> Iterator[Interval]:
     """For an affine node, terms ``(n, cells, d)`` that add up to the slope of ``weight·node``."""
-    if node.op == "xbar":
-        yield weight
-    elif node.random:
-        for arg, share in pull_back(node, weight, at_centre, fixed_too=False):
-            yield from slope_terms(arg, share, at_centre)
+    if not node.random:
+        return
+    shares = {node: [weight]}
+    for part in parents_first([node], random_arguments):
+        first, *others = shares.pop(part)
+        if part.op == "xbar":
+            yield from (first, *others)
+            continue
+        for arg, share in pull_back(part, sum(others, first), at_centre, fixed_too=False):
+            shares.setdefault(arg, []).append(share)
 
 
 def jacobian(node: Node, at_centre: IntervalEvaluator) -> Interval:

@@ -17,6 +17,7 @@ import numpy as np
 from advsvm.spec.cases import table_of
 from advsvm.spec.nodes import BY_ENTRY, BY_MATRIX, PRODUCTS, Node, factor_pairs
 from advsvm.spec.problem import Problem
+from advsvm.spec.walks import bottom_up
 
 ONE = "one"
 
@@ -78,6 +79,7 @@ class Lines:
         self._numbers = problem.leaves(problem.X[:, None]) if problem.n == 1 else {}
         self._affine: dict[Entry, Form | None] = {}
         self._pairs, self._broadcast = cache(factor_pairs), cache(Node.entries)
+        self._terms = cache(self._linear_inputs)
 
     def inputs(self, entry: Entry) -> list[Entry]:
         """The entries of its arguments that an entry is computed from."""
@@ -102,14 +104,25 @@ class Lines:
 
     def form(self, entry: Entry, winners: Mapping[Entry, int]) -> Form | None:
         """The form where these cases apply, or None if the entry is not affine there."""
-        if entry in winners:
-            table = table_of(entry.node)
-            return self.form(Entry(table, entry.place * table.shape[1] + winners[entry]), winners)
-        if not entry.node.affine:
-            return self._combined(entry, winners) if entry.node.linear else None
-        if entry not in self._affine:
-            self._affine[entry] = self._affine_form(entry)
-        return self._affine[entry]
+        forms: dict[Entry, Form | None] = {}
+
+        def below(part: Entry) -> list[Entry]:
+            if part in winners:
+                table = table_of(part.node)
+                return [Entry(table, part.place * table.shape[1] + winners[part])]
+            return [] if part.node.affine else self._terms(part)
+
+        def on_cell(part: Entry) -> Form | None:
+            if part in winners:
+                return forms[below(part)[0]]
+            if part.node.affine:
+                return bottom_up(part, self._terms, self._affine_form, self._affine)
+            return self._combined(part, forms) if part.node.linear else None
+
+        return bottom_up(entry, below, on_cell, forms)
+
+    def _linear_inputs(self, entry: Entry) -> list[Entry]:
+        return self.inputs(entry) if entry.node.linear else []
 
     def _affine_form(self, entry: Entry) -> Form | None:
         node, place = entry
@@ -120,12 +133,12 @@ class Lines:
             return {ONE: Fraction(value)} if np.isfinite(value) else None
         if not node.args:
             return {(node.op, place): Fraction(1)}
-        form = self._combined(entry, {}) if node.linear else None
+        form = self._combined(entry, self._affine) if node.linear else None
         return {entry: Fraction(1)} if form is None and not node.random else form
 
-    def _combined(self, entry: Entry, winners: Mapping[Entry, int]) -> Form | None:
+    def _combined(self, entry: Entry, known: Mapping[Entry, Form | None]) -> Form | None:
         node, place = entry
-        found = [self.form(part, winners) for part in self.inputs(entry)]
+        found = [known[part] for part in self._terms(entry)]
         forms = [form for form in found if form is not None]
         if len(forms) < len(found):
             return None

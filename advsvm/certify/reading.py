@@ -14,7 +14,7 @@ from advsvm.certify.candidate import Atoms
 from advsvm.spec.interval import EPS, Array, Interval
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Constraint
-from advsvm.spec.trees import cvxpy_slack, cvxpy_value, expectations, quote
+from advsvm.spec.trees import cvxpy_slack, cvxpy_value, expectations, leaves_of, quote
 
 SAMPLED_ROWS = 3
 SAMPLED_ATOMS = 3
@@ -121,7 +121,7 @@ def _nudged(expr: cp.Expression, symbols: dict[str, cp.Expression]) -> dict[int,
     random, ours = np.random.default_rng(0), set(map(id, symbols.values()))
     return {
         id(leaf): cvxpy_value(leaf, {}) * (1 + READING_ERROR * random.random(leaf.shape))
-        for leaf in (*expr.variables(), *expr.parameters())
+        for leaf in leaves_of(expr)
         if id(leaf) not in ours
     }
 

@@ -16,10 +16,11 @@ from advsvm.certify.cells import Cells
 from advsvm.certify.polytope import inverted, polytope_reach
 from advsvm.spec.evaluation import LIBRARY_ERROR, IntervalEvaluator
 from advsvm.spec.interval import Array, Interval, as_interval
-from advsvm.spec.nodes import BY_MATRIX, Node, argument_matrices, product_map
+from advsvm.spec.nodes import BY_MATRIX, Node, argument_matrices, product_map, random_arguments
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Constraint
 from advsvm.spec.trees import nonnegative
+from advsvm.spec.walks import parents_first
 
 SURELY, ON_AVERAGE = np.inf, 0.0
 """Orders of a `Limit`. A sure bound is one on the norm of order ∞. No norm has the order zero."""
@@ -102,11 +103,7 @@ def find_room(
     """With ``polytopes``, the faces are also taken together. That box is true, but too loose to
     set a solver's units."""
     with np.errstate(all="ignore"):
-        limits = [
-            limit
-            for node, start in _starts(problem, cells)
-            for limit in _descend(node, start, at_centre)
-        ]
+        limits = list(_descend(list(_starts(problem, cells)), at_centre))
         if cells.boxes:
             box = Limit(cells.boxes.high[None], -cells.boxes.low[None], SURELY)
             limits.append(_less(box, at_centre.flat(Node("xbar", problem.shape))))
@@ -139,33 +136,45 @@ def _slack_limit(c: Constraint, binds: Array) -> Limit:
     return Limit(zero if c.relation == "==" else zero + np.inf, zero, SURELY)
 
 
-def _descend(
-    node: Node, limit: Limit, at_centre: IntervalEvaluator, moves: bool = False
-) -> Iterator[Limit]:
-    """The limits on ``δ`` that follow from one on a node.
+def _descend(starts: list[tuple[Node, Limit]], at_centre: IntervalEvaluator) -> Iterator[Limit]:
+    """The limits on ``δ`` that follow from those on some nodes.
 
     At the first affine node, its value at the centre is taken off. From there on ``moves`` is true:
     the limit is on the node's change from the centre, to which fixed terms add nothing.
     """
-    if limit.pooled:  # the rows share this limit, so it must be the weakest of theirs
-        limit = limit._replace(
-            up=limit.up.max(0, keepdims=True), down=limit.down.max(0, keepdims=True)
-        )
-    if not (node.random and (np.minimum(limit.up, limit.down) < np.inf).any()):
-        return
-    if node.affine and not moves:
-        value = at_centre.flat(node)
-        yield from _descend(node, _less(limit, value), at_centre, True)
-        if limit.order not in (SURELY, ON_AVERAGE):  # a mean is at most the norm of its part
-            yield from _descend(
-                node, _less(limit._replace(order=ON_AVERAGE), value), at_centre, True
+    waiting: dict[Node, dict[tuple[bool, float, bool], Limit]] = {}
+
+    def note(node: Node, limit: Limit, moves: bool) -> None:
+        """Of two limits in the same sense, the lesser holds."""
+        if limit.pooled:  # the rows share this limit, so it must be the weakest of theirs
+            limit = limit._replace(
+                up=limit.up.max(0, keepdims=True), down=limit.down.max(0, keepdims=True)
             )
-    elif node.op == "xbar":
-        yield limit
-    else:
-        rule = _through_linear if node.linear else _through_function
-        for arg, implied in rule(node, limit, at_centre, moves):
-            yield from _descend(arg, implied, at_centre, moves)
+        if not (node.random and (np.minimum(limit.up, limit.down) < np.inf).any()):
+            return
+        if node.affine and not moves:
+            value = at_centre.flat(node)
+            note(node, _less(limit, value), True)
+            if limit.order not in (SURELY, ON_AVERAGE):  # a mean is at most the norm of its part
+                note(node, _less(limit._replace(order=ON_AVERAGE), value), True)
+            return
+        limits, sense = waiting.setdefault(node, {}), (moves, limit.order, limit.pooled)
+        if (other := limits.get(sense)) is not None:
+            limit = limit._replace(
+                up=np.fmin(limit.up, other.up), down=np.fmin(limit.down, other.down)
+            )
+        limits[sense] = limit
+
+    for node, limit in starts:
+        note(node, limit, False)
+    for node in parents_first(list(waiting), random_arguments):
+        for (moves, _, _), limit in waiting.pop(node, {}).items():
+            if node.op == "xbar":
+                yield limit
+                continue
+            rule = _through_linear if node.linear else _through_function
+            for arg, implied in rule(node, limit, at_centre, moves):
+                note(arg, implied, moves)
 
 
 def _less(limit: Limit, value: Interval) -> Limit:

@@ -27,9 +27,10 @@ from advsvm.certify.positivity import Faces, without_higher_terms
 from advsvm.certify.quadratic import as_matrices, complete_squares, diagonal_bound, secants, vertex
 from advsvm.certify.room import Room, find_room
 from advsvm.spec.interval import EPS, Array, Interval, where
-from advsvm.spec.nodes import Node, parents_first
+from advsvm.spec.nodes import Node
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Condition, Constraint
+from advsvm.spec.walks import parents_first
 
 
 @dataclass(frozen=True)

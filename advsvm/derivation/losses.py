@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
+import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
@@ -20,7 +21,7 @@ from advsvm.spec.interval import Array
 from advsvm.spec.nodes import Node, argument_matrices
 from advsvm.spec.pieces import Hinge
 from advsvm.spec.problem import Problem
-from advsvm.spec.trees import read
+from advsvm.spec.trees import leaves_of, read
 
 _READABLE = 24
 """A loss with more operations than this would not fit a line, and only its pieces are shown."""
@@ -195,8 +196,9 @@ class _Coefficients:
         leaves = {id(symbol): name for name, symbol in symbols.items()}
         leaves |= {id(variable): "given" for variable in self._dependence.variables}
         tree = read(expr, leaves)
-        idle = any(id(variable) not in leaves for variable in expr.variables())
-        return None if idle or len(tree.walk()) > _READABLE else self._translate(tree)
+        variables = [leaf for leaf in leaves_of(expr) if isinstance(leaf, cp.Variable)]
+        idle = any(id(variable) not in leaves for variable in variables)
+        return None if idle or tree.written_size > _READABLE else self._translate(tree)
 
     def _hinge(self, terms: list[Term]) -> Sentence:
         """The coefficients of a hinge are the weights of all classes, and then their intercepts."""

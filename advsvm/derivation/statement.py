@@ -22,6 +22,9 @@ from advsvm.derivation.losses import Pieces, pieces_of
 from advsvm.derivation.notation import Notation, data
 from advsvm.derivation.relations import slack
 from advsvm.derivation.translation import Translator
+from advsvm.errors import TooLarge
+from advsvm.reformulate.domains import check_domains
+from advsvm.reformulate.scaling import choose_scaling
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Constraint
@@ -37,6 +40,10 @@ _DIRECTIONS = {
 def direction_of(relation: str) -> Direction:
     """That of the multiplier on the left side of a relation."""
     return _DIRECTIONS.get(">=" if relation == ">" else relation, EITHER)
+
+
+MAX_HEIGHT, MAX_WRITTEN_SIZE = 60, 20_000
+"""Formulas are built and printed by recursion, with a shared part in full each time it occurs."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +80,21 @@ class Statement:
     features: tuple[Expr, ...]
 
 
+def _check_size(problem: Problem) -> None:
+    for tree in problem.trees:
+        if tree.height > MAX_HEIGHT or tree.written_size > MAX_WRITTEN_SIZE:
+            raise TooLarge(
+                f"An expression is nested {tree.height} deep, or repeats its parts too often, to "
+                f"be written out: a derivation takes up to {MAX_HEIGHT} levels and "
+                f"{MAX_WRITTEN_SIZE:,} terms. Derive a smaller instance. worst_case and compile "
+                "have no such limits."
+            )
+
+
 def state(problem: Problem, adversary: Adversary) -> Statement:
+    _check_size(problem)
+    if any(node.random and node.one_sided for tree in problem.trees for node in tree.walk()):
+        check_domains(problem, choose_scaling(problem).centre)
     adversary, problem = with_zero_keywords(adversary, problem)
     notation = Notation(problem, influences(adversary, problem))
     translate = Translator(problem, notation)

@@ -18,6 +18,11 @@ from advsvm.spec.arrays import as_tolerance
 from advsvm.spec.atoms import Risk
 from advsvm.spec.trees import current_value, implied_constraints, quote, subexpressions
 
+_SMALL_OBJECTIVE = (
+    "The objective's size is only {scale:.1e}, and tol is relative to that, but a solver's own "
+    "tolerances are absolute. Solve with advsvm.solve(problem), which allows for it."
+)
+
 
 @dataclass(frozen=True, repr=False)
 class KKTReport(Report):
@@ -106,16 +111,25 @@ def check_kkt(problem: cp.Problem, tol: float = 1e-6) -> KKTReport:
     search = Search(program(problem, [*problem.constraints, *implicit], implicit))
     best = search.optimum(tol)
     point, radius, scale = _surroundings(problem, search, best, objective)
-    feasible = best is not None and bounds.feasible_point(search, best, lenient=True) is not None
-    sizes = _sizes([*problem.constraints, *implicit], search, point, feasible, tol)
-    terms = [_Term(c, size, problem, scale) for c, size in zip(problem.constraints, sizes)]
-    outside = [_Term(c, size, problem) for c, size in zip(implicit, sizes[len(terms) :])]
+    constraints, count = [*problem.constraints, *implicit], len(problem.constraints)
+
+    def measured(feasible: bool) -> list[_Term]:
+        sizes = _sizes(constraints, search, point, feasible, tol)
+        scales = [scale] * count + [None] * len(implicit)
+        return [_Term(c, size, problem, s) for c, size, s in zip(constraints, sizes, scales)]
+
+    # A proof costs a factorisation, so each is sought only if the verdict may turn on it.
+    every = measured(feasible=False)
+    violated = any(term.primal > tol for term in every)
+    if violated and best and bounds.feasible_point(search, best, lenient=True) is not None:
+        every = measured(feasible=True)
+    terms = every[:count]
 
     lagrangian = sign(problem) * problem.objective.expr - sum(term.expression for term in terms)
     bound, error = _lowest(lagrangian, problem, point, radius, scale, tol)
     fall = objective - sum(term.product for term in terms) - bound
-    primal = max((term.primal for term in terms + outside), default=0.0)
-    if primal > 0 and best is not None and math.isfinite(objective):
+    primal = max((term.primal for term in every), default=0.0)
+    if primal > 0 and best and tol * scale < best.value + best.error - objective < math.inf:
         # Only a violation lets a point beat the optimum, and then it is not a small one.
         least = bounds.lower_bound(search, best, lenient=True)
         primal = max(primal, (least - objective) / scale)
@@ -127,13 +141,15 @@ def check_kkt(problem: cp.Problem, tol: float = 1e-6) -> KKTReport:
     }
     residuals = {name: math.inf if math.isnan(r) else float(r) for name, r in residuals.items()}
     gap = objective - bound if math.isfinite(objective - bound) else math.inf
-    faults = [_fault(name, terms + outside, tol) for name, r in residuals.items() if r > tol]
+    faults = [_fault(name, every, tol) for name, r in residuals.items() if r > tol]
     if residuals["stationarity"] > tol and math.isfinite(objective) and not abs(fall) > 2 * error:
         faults[-1] = (
             "Stationarity could not be confirmed: rounding or the solver's error is larger."
         )
     if not faults and not abs(gap) <= tol * scale:
         faults.append(f"The gap is more than tol={tol:g} times the objective's size, {scale:.3g}.")
+    if faults and scale < 1 and max(abs(gap) / scale, *residuals.values()) * scale <= tol:
+        faults.append(_SMALL_OBJECTIVE.format(scale=scale))
     return KKTReport(
         **residuals, gap=float(gap), scale=scale, ok=not faults, reason=" ".join(faults) or None
     )

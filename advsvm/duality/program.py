@@ -9,8 +9,8 @@ import scipy.sparse as sp
 
 from advsvm.errors import SpecError
 from advsvm.spec import slack_cones
-from advsvm.spec.conic import ConicSet, conic_form
-from advsvm.spec.trees import quote, with_whole_squares
+from advsvm.spec.conic import ConicSet, compiling, conic_form
+from advsvm.spec.trees import quote, with_whole_squares, without_indicators
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Program:
     rounding: sp.csr_array | None = None
 
 
+@compiling()
 def check_problem(problem: cp.Problem) -> None:
     """Refuse what has no conic dual, naming the part at fault."""
     if not isinstance(problem, cp.Problem):
@@ -70,6 +71,7 @@ def sign(problem: cp.Problem) -> int:
     return 1 if isinstance(problem.objective, cp.Minimize) else -1
 
 
+@compiling()
 def program(
     problem: cp.Problem, tracked: Sequence = (), implicit: Sequence = (), variables: Sequence = ()
 ) -> Program:
@@ -89,12 +91,11 @@ def program(
         constraints.append(slack_cones.with_slacks(constraint, [a + b for a, b in moves]))
         shifts += [shift for _, shift in moves]
     constraints.append(level >= sign(problem) * problem.objective.expr)
+    # CVXPY would not see the cones that an indicator holds.
+    constraints = [
+        c for plain, held in map(without_indicators, constraints) for c in (plain, *held)
+    ]
     form = conic_form(list(map(with_whole_squares, constraints)), [level, *shifts, *columns])
-    if sum(cone.rows.size for cone in form.cones) != len(form.h):
-        raise SpecError(
-            "CVXPY cannot compile this problem, because a cone constraint is hidden inside an "
-            "expression such as an indicator. Move it to the problem's constraints."
-        )
     return _separate(form, sum(shift.size for shift in shifts))
 
 

@@ -1,6 +1,6 @@
 """A problem's constraints as cones: on one atom, on a row's moments, and on the pooled moments."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -24,11 +24,12 @@ from advsvm.reformulate.space import Layout, Level, Space
 from advsvm.spec.cases import table_of
 from advsvm.spec.cones import unpack
 from advsvm.spec.interval import Array, Interval, spread_to
-from advsvm.spec.nodes import Node, linear_maps
+from advsvm.spec.nodes import Node, linear_maps, random_arguments
 from advsvm.spec.problem import Problem
 from advsvm.spec.sparse import Sparse, total
 from advsvm.spec.tracing import Condition, Constraint
 from advsvm.spec.trees import curvature, monotonicity
+from advsvm.spec.walks import bottom_up, parents_first
 
 _EDGE_ROUNDING = 16  # operations, by which the edges of a cell that is one point may be off
 _NOT_CONVEX = (
@@ -38,9 +39,16 @@ _NOT_CONVEX = (
     "place of any other function."
 )
 _LOSS_NOT_CONCAVE = (
-    "The loss has a term that is no piecewise polynomial of xbar. Any other must be concave, and "
-    "in a loss without variables. Put the maximum of some tangents in its place, which gives a "
-    "lower bound, or of chords on a bounded support, which gives an upper one."
+    "The loss has a term that is no piecewise polynomial of xbar, and it is not concave in a worst "
+    "case, or not convex in a best case. For a convex term, put the maximum of some tangents in "
+    "its place, which gives a lower bound, or of chords on a bounded support, which gives an upper "
+    "one. For a concave term, the minimum of chords gives a lower bound, and of tangents an upper."
+)
+_CURVED_BESIDE_VARIABLES = (
+    "The loss has a term that is no piecewise polynomial of xbar, and also a CVXPY variable or "
+    "parameter of yours. Even a concave term is supported only in a loss of numbers. Set their "
+    ".value and call worst_case, for each value that you want to compare. Or put a piecewise-"
+    "linear function in its place: of a concave term, cp.minimum of tangents is an upper bound."
 )
 
 
@@ -92,7 +100,8 @@ class Lowering(Space):
         self.held: dict[Constraint, Array] = {}
         self.bounded: list[Node] = []
         self._forms: dict[Node, Form] = {}
-        self._within: list[Node] = []
+        self._in_expectation = False  # the features of the loss are in one too
+        self._moment_terms: set[Node] = set()  # only linear operations stand between these and E
         self._at_centre = problem.enclose(Interval.rounded(scaling.centre[:, None]))
         self._at_own_centres = problem.enclose(Interval.rounded(layout.centre, _EDGE_ROUNDING))
 
@@ -133,14 +142,16 @@ class Lowering(Space):
 
     def _features(self, node: Node) -> Form:
         """A feature that is only bounded must be bounded on the side that the loss rewards."""
-        self._within = [node]
+        self._in_expectation = True
         try:
             form = self.form(node)
         except SpecError as error:
             raise SpecError(_LOSS_NOT_CONCAVE if str(error) == _NOT_CONVEX else error) from None
         loss, bends = self.problem.loss, np.sign(form.data) * self.bends[form.col]
         weights = loss.C.mid.reshape(-1, node.size)[:, form.row % node.size]
-        if bends.any() if loss.symbolic else (weights * bends > 0).any():
+        if loss.symbolic and bends.any():
+            raise SpecError(_CURVED_BESIDE_VARIABLES)
+        if (weights * bends > 0).any():
             raise SpecError(_LOSS_NOT_CONCAVE)
         if not self.perturbs[form.col].any():
             return form
@@ -260,9 +271,19 @@ class Lowering(Space):
                 self._impose(ball, self.binds)
 
     def form(self, node: Node) -> Form:
-        if node not in self._forms:
-            self._forms[node] = self._new_form(node)
-        return self._forms[node]
+        return bottom_up(node, self._below, self._new_form, self._forms)
+
+    def _below(self, node: Node) -> Sequence[Node]:
+        """The nodes whose forms come first. An expectation changes the level for its own."""
+        if node.op == "E" or not node.random:
+            return ()
+        if node.linear:
+            return random_arguments(node)
+        if node in self.winners:
+            return (table_of(node),)
+        if self.lift and self._lifts(node):
+            return node.args if node.quadratic else ()
+        return node.args if curvature(node) else ()
 
     def _new_form(self, node: Node) -> Form:
         if node.op == "E" and node.random:
@@ -278,7 +299,7 @@ class Lowering(Space):
         if not curvature(node):
             self._refuse()
         args = self._arguments(node)
-        if any(outer.op == "E" or outer is self.problem.loss.features for outer in self._within):
+        if self._in_expectation:
             self.bounded.append(node)
         if not in_table(node):
             value, self.conic[node] = self.epigraphs.of_unknown(node, args)
@@ -289,14 +310,12 @@ class Lowering(Space):
     def _lifts(self, node: Node) -> bool:
         if self._expansion:
             return node.multiplies and "E" not in node.uses and self._degree(node) is not None
-        return node.quadratic and [outer.op for outer in self._within] == ["E"]
+        return node.quadratic and node in self._moment_terms
 
     def _by_case(self, node: Node) -> Form:
         """The case that applies on each line. Which one that is must be a convex matter."""
         winners, table = self.winners[node], table_of(node)
-        self._within.append(node)
         form = self.form(table)
-        self._within.pop()
         if node in self.relaxation.needed and self.curvatures(form):
             self._refuse()
         case = np.tile(winners.argmax(axis=2).ravel(), self.n)
@@ -305,9 +324,11 @@ class Lowering(Space):
 
     def _expectation(self, node: Node) -> Form:
         level, self.level = self.level, Level.ATOM
-        within, self._within = self._within, [node]
+        within, self._in_expectation = self._in_expectation, True
+        if self.lift:
+            self._moment_terms.update(parents_first([node], _linear_in))
         form = self.form(node.args[0])
-        self.level, self._within = level, within
+        self.level, self._in_expectation = level, within
         if not node.data:
             return form
         # Only the mean of the rows' constants matters, and they may cancel.
@@ -315,9 +336,7 @@ class Lowering(Space):
         return total([form, constant(self.problem.shares @ own[:: self.cells] - own)])
 
     def _arguments(self, node: Node) -> list[Form]:
-        self._within.append(node)
         args = [self.form(arg) for arg in node.args]
-        self._within.pop()
         for index, (arg, form) in enumerate(zip(node.args, args)):
             bends = set() if arg.affine else self.curvatures(form)
             if bends and bends != {monotonicity(node, index) * curvature(node)}:
@@ -329,3 +348,7 @@ class Lowering(Space):
 
     def _refuse(self) -> NoReturn:
         raise SpecError(_NOT_CONVEX)
+
+
+def _linear_in(node: Node) -> tuple[Node, ...]:
+    return node.args if node.linear and not node.affine else ()

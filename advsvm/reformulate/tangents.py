@@ -18,6 +18,7 @@ from advsvm.spec.nodes import PRODUCTS, Node, constant, difference, linear, rewr
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Constraint
 from advsvm.spec.trees import cvxpy_value, nonnegative, quote
+from advsvm.spec.walks import bottom_up
 
 _NOT_CONVEX = (
     "a CVXPY variable or parameter of yours is inside a function that is subtracted, or is not a "
@@ -59,9 +60,7 @@ def _has_tangents(node: Node) -> bool:
 
 def _is_linear(node: Node) -> bool:
     """Whether a tree is linear in whatever of the user's it holds."""
-    if "given" not in node.uses or node.op == "given":
-        return True
-    return node.linear and all(map(_is_linear, node.args))
+    return all(part.linear for part in node.walk() if "given" in part.uses and part.args)
 
 
 class _LongerPoint:
@@ -133,12 +132,20 @@ def _power(s: Node, p: float) -> Node:
 
 def _times(node: Node, factor: Node) -> Node:
     """The product, with the factor moved inside, past the user's expressions and any maxima."""
-    homogeneous = node.linear or node.branches is not None
-    if "given" not in node.uses or node.op == "given" or not homogeneous:
-        return Node("multiply", node.shape, (node, factor))
-    if node.op in PRODUCTS:
-        side = int(node.args[1].random)
-        args = tuple(_times(a, factor) if k == side else a for k, a in enumerate(node.args))
-    else:
-        args = tuple(_times(arg, factor) for arg in node.args)
-    return replace(node, args=args, source=None)
+    products: dict[Node, Node] = {}
+
+    def below(part: Node) -> tuple[Node, ...]:
+        homogeneous = part.linear or part.branches is not None
+        if "given" not in part.uses or not homogeneous:
+            return ()
+        return (part.args[int(part.args[1].random)],) if part.op in PRODUCTS else part.args
+
+    def product(part: Node) -> Node:
+        if not below(part):
+            return Node("multiply", part.shape, (part, factor))
+        args = [products[arg] for arg in below(part)]
+        if part.op in PRODUCTS:
+            args = [part.args[0], *args] if part.args[1].random else [*args, part.args[1]]
+        return replace(part, args=tuple(args), source=None)
+
+    return bottom_up(node, below, product, products)

@@ -1,13 +1,16 @@
 """A conic program as arrays, read from CVXPY and given back to it. The one conic dual is here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from advsvm.errors import AdvsvmError, SpecError
 from advsvm.spec.cones import Cone, merge
+from advsvm.spec.trees import without_values
 
 BACKEND = "SCIPY"  # CVXPY's default backend cannot batch semidefinite cones
 
@@ -113,9 +116,11 @@ def conic_form(constraints: Sequence, variables: Sequence[cp.Variable]) -> Conic
     entries = cp.hstack([cp.vec(v, order="C") for v in variables])
     # The objective numbers our entries, so that the documented key "c" reveals their columns.
     numbered = cp.Minimize(np.arange(1.0, entries.size + 1) @ entries)
-    data = cp.Problem(numbered, list(constraints)).get_problem_data(
-        cp.SCS, canon_backend=BACKEND, ignore_dpp=True
-    )[0]
+    with compiling():
+        objective, *copies = without_values([numbered, *constraints])
+        data = cp.Problem(objective, copies).get_problem_data(
+            cp.SCS, canon_backend=BACKEND, ignore_dpp=True
+        )[0]
     columns = np.argsort(np.where(data["c"] > 0, data["c"], np.inf), kind="stable")
     dims = data["dims"]
     layout = [("zero", dims.zero, 1, 0.0), ("nonneg", dims.nonneg, 1, 0.0)]
@@ -126,4 +131,29 @@ def conic_form(constraints: Sequence, variables: Sequence[cp.Variable]) -> Conic
     for kind, count, size, alpha in layout:
         cones.append(Cone(kind, start + np.arange(count * size).reshape(count, size), alpha))
         start += count * size
+    if start != len(data["b"]):
+        raise SpecError(
+            "CVXPY's conic form has rows in no cone that advsvm knows, which are the linear, "
+            "second-order, semidefinite, exponential and power cones. If a cone constraint is "
+            "hidden inside an expression, move it to the problem's constraints."
+        )
     return ConicSet(sp.csr_array(-data["A"][:, columns]), np.asarray(data["b"]), merge(cones))
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Report what CVXPY raises on an expression of the user's as a `SpecError`."""
+    try:
+        yield
+    except (AdvsvmError, MemoryError, Warning):
+        raise
+    except RecursionError:
+        raise SpecError(
+            "An expression is nested too deeply for CVXPY, which compiles by recursion. Give each "
+            "step a variable and a constraint of its own."
+        ) from None
+    except Exception as error:
+        raise SpecError(
+            f"CVXPY itself cannot put this in conic form: it raised {error!r:.200}. Write the "
+            "expression with other functions, and drop cp.real and cp.imag of what is real."
+        ) from error

@@ -1,12 +1,15 @@
 """Sparse derivatives of trees, and which coordinates their entries depend on."""
 
+from functools import partial
+
 import numpy as np
 import scipy.sparse as sp
 
 from advsvm.spec.evaluation import Evaluator, function_value
 from advsvm.spec.interval import EPS, Array, spread_to
-from advsvm.spec.nodes import PRODUCTS, Node, linear_maps, product_map, repeated
+from advsvm.spec.nodes import PRODUCTS, Node, linear_maps, product_map, random_arguments, repeated
 from advsvm.spec.sparse import Sparse, total
+from advsvm.spec.walks import bottom_up
 
 _DIFFERENCE = EPS ** (1 / 3)  # the relative step that is best for a central difference
 
@@ -30,7 +33,7 @@ class Derivatives:
         """The same Jacobian, without the cost of SciPy's format."""
         if node not in self._known:
             with np.errstate(all="ignore"):
-                self._known[node] = self._jacobian(node)
+                bottom_up(node, random_arguments, self._jacobian, self._known)
         return self._known[node]
 
     def _jacobian(self, node: Node) -> Sparse:
@@ -132,10 +135,11 @@ def _dual_vector(u: Array, p: float) -> Array:
 
 def dependence(node: Node, at: Evaluator, d: int) -> sp.csr_array:
     """A matrix ``(size, d)`` that is non-zero where an entry may depend on a coordinate."""
-    return _dependence(node, at, d).tocsr()
+    known: dict[Node, Sparse] = {}
+    return bottom_up(node, random_arguments, partial(_dependence, at, d, known), known).tocsr()
 
 
-def _dependence(node: Node, at: Evaluator, d: int) -> Sparse:
+def _dependence(at: Evaluator, d: int, known: dict[Node, Sparse], node: Node) -> Sparse:
     if node.op == "xbar":
         return Sparse.identity(d, d)
     if not node.random:
@@ -154,4 +158,8 @@ def _dependence(node: Node, at: Evaluator, d: int) -> Sparse:
         maps = [(table, Sparse(every // table.shape[1], every, np.ones(table.size), shape))]
     else:
         maps = [(arg, Sparse.read(np.ones((node.size, arg.size)))) for arg in node.args]
-    return total([M.with_data(np.ones(len(M.data))) @ _dependence(arg, at, d) for arg, M in maps])
+    return _pattern(total([_pattern(M) @ known[arg] for arg, M in maps if arg.random]))
+
+
+def _pattern(matrix: Sparse) -> Sparse:
+    return matrix.with_data(np.ones(len(matrix.data)))

@@ -16,8 +16,10 @@ def imposed(base: Node, stated: list[Constraint], at: Evaluator, shape: tuple[in
 
     ``at`` evaluates at any one point of each row. Those points have the ``shape`` ``(n, d)``.
     """
-    if not base.affine:
+    if not base.affine or "given" in base.uses:
         return False
+    if not base.random:
+        return bool((at(base) >= 0).all())
     n, d = shape
     derivatives = Derivatives(at, n, 1, d)
 

@@ -7,9 +7,10 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from advsvm.errors import SpecError
 from advsvm.spec.conic import ConicSet, conic_form
 from advsvm.spec.nodes import Node
-from advsvm.spec.trees import curvature, degree, rebuild
+from advsvm.spec.trees import curvature, degree, quote, rebuild
 
 _MOST_CACHED = 1000
 
@@ -37,7 +38,13 @@ def conic_epigraph(node: Node) -> ConicSet:
         return known
     free = conic_arguments(node)
     args = [cp.Variable(s) if arg in free else arg.source for arg, s in zip(node.args, shapes)]
-    function = rebuild(node, args)
+    try:
+        function = rebuild(node, args)
+    except ValueError as error:
+        raise SpecError(
+            f"CVXPY accepts only numbers for some argument of {quote(node.source)} ({error}). "
+            "Pass the same numbers for all rows, and not x or row_data."
+        ) from None
     value = cp.Variable(function.shape)
     variables = [value, *(arg for arg in args if isinstance(arg, cp.Variable))]
     cones = conic_form([function <= value if curvature(node) > 0 else function >= value], variables)

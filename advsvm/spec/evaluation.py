@@ -14,7 +14,9 @@ import numpy as np
 from scipy.special import entr
 
 from advsvm.spec.interval import EPS, Array, Interval, as_interval, concatenate, spread_to, where
-from advsvm.spec.nodes import BY_MATRIX, Node
+from advsvm.spec.nodes import BY_MATRIX, Node, arguments_of
+from advsvm.spec.trees import atom_value, nonnegative
+from advsvm.spec.walks import bottom_up
 
 LIBRARY_ERROR = 8
 """How many operations a call of ``exp``, ``log`` or ``**`` counts as. NumPy's err by 1 to 4."""
@@ -42,12 +44,7 @@ class Evaluator:
     def __call__(self, node: Node) -> Array:
         if node not in self._values:
             with np.errstate(all="ignore"):
-                self._evaluate(node)
-        return self._values[node]
-
-    def _evaluate(self, node: Node) -> Array:
-        if node not in self._values:
-            self._values[node] = self._apply(node, list(map(self._evaluate, node.args)))
+                bottom_up(node, arguments_of, self._apply, self._values)
         return self._values[node]
 
     def flat(self, node: Node) -> Array:
@@ -58,7 +55,8 @@ class Evaluator:
         """Whether every leaf of the node has a value here."""
         return node.uses & {"xbar", "x", "row_data"} <= self.leaves.keys()
 
-    def _apply(self, node: Node, args: list[Array]) -> Array:
+    def _apply(self, node: Node) -> Array:
+        args = [self._values[arg] for arg in node.args]
         if not args:
             return node.data[None, None] if node.op == "const" else self.leaves[node.op]
         if node.op == "E":
@@ -95,12 +93,7 @@ class IntervalEvaluator:
     def __call__(self, node: Node) -> Interval:
         if node not in self._values:
             with np.errstate(all="ignore"):
-                self._evaluate(node)
-        return self._values[node]
-
-    def _evaluate(self, node: Node) -> Interval:
-        if node not in self._values:
-            self._values[node] = self._apply(node, list(map(self._evaluate, node.args)))
+                bottom_up(node, arguments_of, self._apply, self._values)
         return self._values[node]
 
     def flat(self, node: Node) -> Interval:
@@ -111,7 +104,8 @@ class IntervalEvaluator:
         self._values.update(values)
         return self
 
-    def _apply(self, node: Node, args: list[Interval]) -> Interval:
+    def _apply(self, node: Node) -> Interval:
+        args = [self._values[arg] for arg in node.args]
         if not args:
             return as_interval(
                 node.data[None, None] if node.op == "const" else self._leaves[node.op]
@@ -159,10 +153,9 @@ def function_value(node: Node, args: list[Array]) -> Array:
     values = np.full(lead + node.shape, np.nan)
     for index in np.ndindex(lead):
         if all(np.isfinite(arg[index]).all() for arg in args):
-            value = node.source.numeric([np.array(arg[index]) for arg in args])
-            values[index] = np.reshape(value, node.shape)
+            values[index] = atom_value(node.source, [np.array(arg[index]) for arg in args])
     # A formula may give a number outside its domain, as quad_over_lin does. Its sign shows that.
-    return np.where(values < 0, np.nan, values) if node.source.is_nonneg() else values
+    return np.where(values < 0, np.nan, values) if nonnegative(node) else values
 
 
 def norm(v: Array, p: float) -> Array:

@@ -11,7 +11,7 @@ from cvxpy.constraints import Equality, Inequality
 
 from advsvm.errors import SpecError
 from advsvm.spec.atoms import Expectation, Indicator
-from advsvm.spec.trees import expectations, quote, sides
+from advsvm.spec.trees import expectations, leaves_of, quote, sides, without_indicators
 
 
 def P(*conditions: cp.Constraint, pooled: bool = False) -> cp.Expression:
@@ -37,6 +37,19 @@ def P(*conditions: cp.Constraint, pooled: bool = False) -> cp.Expression:
 
 
 def spelled_out(written: cp.Constraint) -> list[cp.Constraint]:
+    """The plain constraints that one of a spec stands for. What is no constraint is left alone."""
+    if not isinstance(written, cp.Constraint):
+        return [written]
+    if isinstance(written, cp.PSD) and len(written.shape) > 2:
+        return [written.expr[index] >> 0 for index in np.ndindex(written.shape[:-2])]
+    plain, imposed = without_indicators(written)
+    if imposed and written.is_dcp():
+        says_nothing = not any(map(leaves_of, plain.args)) and plain.value()
+        return [c for one in [plain] * (not says_nothing) + imposed for c in spelled_out(one)]
+    return _sure_conditions(written)
+
+
+def _sure_conditions(written: cp.Constraint) -> list[cp.Constraint]:
     """``P(conditions) == 1`` says that the conditions are the support. So does ``>= 1``."""
     if isinstance(written, Equality):
         orders = [written.args, written.args[::-1]]
@@ -79,7 +92,14 @@ def indicator(alternatives: Sequence[Sequence[cp.Constraint]], text: str) -> Ind
 
 
 def as_comparison(constraint: cp.Constraint) -> cp.Constraint:
-    """A ``FiniteSet`` gives each entry a choice of values. Other constraints stay as they are."""
+    """A cone as an inequality. A ``FiniteSet`` gives each entry a choice of values."""
+    args = constraint.args
+    if isinstance(constraint, cp.SOC):
+        return cp.norm(args[1], 2, axis=constraint.axis if args[1].ndim > 1 else None) <= args[0]
+    if isinstance(constraint, cp.ExpCone):
+        return args[0] + cp.rel_entr(args[1], args[2]) <= 0
+    if isinstance(constraint, cp.NonPos):
+        return args[0] <= 0
     if not isinstance(constraint, cp.FiniteSet):
         return constraint
     expr, values = (cp.vec(arg, order="C") for arg in constraint.args)

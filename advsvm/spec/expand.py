@@ -23,6 +23,7 @@ from advsvm.spec.nodes import BY_ENTRY, BY_MATRIX, Node, argument_matrices, fact
 from advsvm.spec.pieces import Loss
 from advsvm.spec.tables import ONE, MonomialIndex, Table, added, distinct, ragged
 from advsvm.spec.trees import largest_entries, nonnegative
+from advsvm.spec.walks import bottom_up
 
 MAX_PIECES = 4096
 
@@ -86,9 +87,16 @@ class Expansion:
 
     def _table(self, node: Node) -> Table:
         """A line for each entry of the node."""
-        if node not in self._tables:
-            self._tables[node] = self._new_table(node)
-        return self._tables[node]
+        return bottom_up(node, self._below, self._new_table, self._tables)
+
+    def _below(self, node: Node) -> tuple[Node, ...]:
+        """The nodes from whose tables this one's is made."""
+        if not node.uses & {"xbar", "given"}:
+            return ()
+        if node.op == "divide" and node.linear:
+            return node.args[:1]
+        is_maximum = node.branches is not None or largest_entries(node) is not None
+        return node.args if node.linear or is_maximum else ()
 
     def _new_table(self, node: Node) -> Table:
         ones = Interval(np.ones((1, node.size)))

@@ -8,6 +8,7 @@ import numpy as np
 from advsvm.spec.evaluation import Evaluator
 from advsvm.spec.interval import Array
 from advsvm.spec.nodes import BY_ENTRY, BY_MATRIX, PRODUCTS, Node, argument_matrices, factor_pairs
+from advsvm.spec.walks import parents_first
 
 MAX_VALUES = 10**8
 """A matrix times a factor for each row has a value for every row and entry. More are refused."""
@@ -100,13 +101,25 @@ def linear_parts(root: Node, at: Evaluator) -> Iterator[tuple[Node, LinearMap]]:
     Those nodes are ``xbar``, ``x``, functions that are not linear, and what depends on neither.
     ``at`` gives the values of fixed factors.
     """
-    waiting = [(root, LinearMap.identity(root.size))]
-    while waiting:
-        node, weight = waiting.pop()
-        if steps := _one_step(node, weight, at):
-            waiting += steps
-        else:
+    weights = {root: [LinearMap.identity(root.size)]}
+    for node in parents_first([root], _linear_arguments):
+        first, *others = weights.pop(node)
+        repeats = others or len(first.inputs) > root.size * node.size
+        weight = LinearMap.total([first, *others], root.size) if repeats else first
+        if not (steps := _one_step(node, weight, at)):
             yield node, weight
+        for arg, share in steps:
+            weights.setdefault(arg, []).append(share)
+
+
+def _linear_arguments(node: Node) -> tuple[Node, ...]:
+    """Those that `_one_step` goes on to."""
+    if not _moves(node):
+        return ()
+    if node.op in (*BY_ENTRY, *BY_MATRIX):
+        return node.args
+    side = _linear_side(node)
+    return () if side is None else (node.args[side],)
 
 
 def fixed_value(node: Node, at: Evaluator) -> Array:

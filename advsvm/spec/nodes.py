@@ -1,7 +1,7 @@
 """The user's expressions as plain trees, and the matrices of their linear operations."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -12,6 +12,7 @@ import scipy.sparse as sp
 
 from advsvm.spec.interval import Array
 from advsvm.spec.sparse import Sparse
+from advsvm.spec.walks import parents_first
 
 BY_MATRIX = ("sum", "linear", "table")
 """Linear operations whose ``data`` is the sparse matrix that acts on the flattened arguments."""
@@ -22,6 +23,8 @@ BY_ENTRY = ("add", "neg", "broadcast", "E")
 PRODUCTS = ("multiply", "divide", "matmul")
 
 UNKNOWN = ("elementwise", "atom")
+
+_LINEAR = frozenset({*BY_MATRIX, *BY_ENTRY, "xbar"})
 
 _ELEMENTWISE = ("abs", "power", "odd_power", "huber", "exp", "log", "entr", "elementwise")
 
@@ -47,6 +50,17 @@ class Node:
 
     The others are the linear operations and products above, ``abs``, ``sum_squares``, ``exp``,
     ``log`` and ``entr``.
+
+    Attributes
+    ----------
+    uses
+        The operations in this tree, leaves included.
+    random, affine
+        Whether the value depends on ``xbar``, and whether it is affine in it.
+    height, written_size
+        The most steps to a leaf, and the count of nodes if each shared one were written out.
+    doubtful_sign
+        Whether CVXPY's sign for this node may be wrong, since it takes odd powers to be positive.
     """
 
     op: str
@@ -54,6 +68,31 @@ class Node:
     args: tuple["Node", ...] = ()
     data: Any = None
     source: cp.Expression = None
+    uses: frozenset[str] = field(init=False, repr=False)
+    random: bool = field(init=False, repr=False)
+    affine: bool = field(init=False, repr=False)
+    height: int = field(init=False, repr=False)
+    written_size: int = field(init=False, repr=False)
+    doubtful_sign: bool = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        """These follow from the arguments' own, so that no question about them needs a walk."""
+        uses, affine, height, written_size, doubtful = frozenset([self.op]), True, 0, 1, False
+        for arg in self.args:
+            uses |= arg.uses
+            affine &= arg.affine
+            height = max(height, arg.height + 1)
+            written_size += arg.written_size
+            doubtful |= arg.doubtful_sign
+        random = "xbar" in uses
+        vars(self).update(
+            uses=uses,
+            random=random,
+            affine=not random or (affine and self.linear),
+            height=height,
+            written_size=written_size,
+            doubtful_sign=self.op == "odd_power" or (doubtful and not self.even),
+        )
 
     @cached_property
     def size(self) -> int:
@@ -68,29 +107,14 @@ class Node:
     def elementwise(self) -> bool:
         return self.op in _ELEMENTWISE
 
-    @cached_property
-    def uses(self) -> frozenset[str]:
-        """The operations in this tree, leaves included."""
-        return frozenset({self.op}).union(*(arg.uses for arg in self.args))
-
-    @cached_property
-    def random(self) -> bool:
-        """Whether the value depends on the adversary's choice."""
-        return "xbar" in self.uses
-
-    @cached_property
-    def affine(self) -> bool:
-        """Whether the value is affine in ``xbar``."""
-        return not self.random or (self.linear and all(arg.affine for arg in self.args))
-
-    @cached_property
+    @property
     def linear(self) -> bool:
         """Whether this one operation is linear in its random arguments."""
         if self.op in ("multiply", "matmul"):
-            return not all(arg.random for arg in self.args)
+            return not (self.args[0].random and self.args[1].random)
         if self.op == "divide":
             return not self.args[1].random
-        return self.op in (*BY_MATRIX, *BY_ENTRY, "xbar")
+        return self.op in _LINEAR
 
     @property
     def quadratic(self) -> bool:
@@ -170,35 +194,41 @@ class Node:
 
     def same(self, other: "Node") -> bool:
         """Whether two affine trees are spelled alike."""
-        if self.source is not None and self.source is other.source:
-            return True
-        if (self.op, self.shape, len(self.args)) != (other.op, other.shape, len(other.args)):
+
+        def below(pair: tuple[Node, Node]) -> Iterable[tuple[Node, Node]]:
+            first, second = pair
+            return () if _one_source(first, second) else zip(first.args, second.args)
+
+        if not _alike(self, other):
             return False
-        if self.op == "const":
-            return np.array_equal(self.data, other.data)
-        if self.op == "given" or not self.affine:
-            return False
-        if self.op in BY_MATRIX and (
-            self.data.shape != other.data.shape or (self.data != other.data).nnz
-        ):
-            return False
-        known = self.linear or not self.args
-        return known and all(a.same(b) for a, b in zip(self.args, other.args))
+        return all(_alike(*pair) for pair in parents_first([(self, other)], below))
 
 
-def parents_first(roots: Iterable[Node], below: Callable[[Node], Iterable[Node]]) -> list[Node]:
-    """The distinct nodes that are reached from the roots, each before all that lie below it."""
-    done: dict[Node, None] = {}
+def _one_source(first: Node, second: Node) -> bool:
+    return first.source is not None and first.source is second.source
 
-    def visit(node: Node) -> None:
-        if node not in done:
-            for child in reversed(list(below(node))):
-                visit(child)
-            done[node] = None
 
-    for root in reversed(list(roots)):
-        visit(root)
-    return list(done)[::-1]
+def _alike(first: Node, second: Node) -> bool:
+    """Whether two nodes are the same linear operation or leaf, whatever their arguments."""
+    if _one_source(first, second):
+        return True
+    if (first.op, first.shape, len(first.args)) != (second.op, second.shape, len(second.args)):
+        return False
+    if first.op == "const":
+        return np.array_equal(first.data, second.data)
+    if first.op == "given" or not first.affine:
+        return False
+    if first.op in BY_MATRIX:
+        return first.data.shape == second.data.shape and not (first.data != second.data).nnz
+    return first.linear or not first.args
+
+
+def arguments_of(node: Node) -> tuple[Node, ...]:
+    return node.args
+
+
+def random_arguments(node: Node) -> list[Node]:
+    return [arg for arg in node.args if arg.random]
 
 
 def rewritten(root: Node, rewrite: Callable[[Node], Node]) -> Node:

@@ -12,6 +12,7 @@ from advsvm.spec.arrays import as_floats
 from advsvm.spec.interval import Array
 from advsvm.spec.nodes import Node, constant, rewritten
 from advsvm.spec.trees import cvxpy_value, quote
+from advsvm.spec.walks import parents_first
 
 Values: TypeAlias = dict[int, Array]
 """The values of some parameters, by their ``id``."""
@@ -98,9 +99,9 @@ def with_numbers(tree: Node, values: Values) -> Node:
 
 def moment_and_bound(slack: Node) -> tuple[Node, Node]:
     """The sides of ``moment <= bound``, in the shape of its slack. Only the first is random."""
-    terms = _terms(slack, negated=False)
-    moment = [_signed(term, not negated) for term, negated in terms if term.random]
-    bound = [_signed(term, negated) for term, negated in terms if not term.random]
+    terms = _terms(slack).items()
+    moment = [_times(term, -factor) for term, factor in terms if term.random]
+    bound = [_times(term, factor) for term, factor in terms if not term.random]
     sides = Node("add", slack.shape, tuple(moment)), Node("add", slack.shape, tuple(bound))
     if inside := parameters_in(sides[0]):
         raise SpecError(
@@ -111,14 +112,21 @@ def moment_and_bound(slack: Node) -> tuple[Node, Node]:
     return sides
 
 
-def _terms(node: Node, negated: bool) -> list[tuple[Node, bool]]:
-    """The terms of a sum, each with whether it is subtracted."""
-    if node.random and node.op == "add":
-        return [term for arg in node.args for term in _terms(arg, negated)]
-    if node.op == "neg":
-        return _terms(node.args[0], not negated)
-    return [(node, negated)]
+def _terms(slack: Node) -> dict[Node, float]:
+    """The terms of a sum, each with how often it is added, less how often it is subtracted."""
+
+    def below(node: Node) -> tuple[Node, ...]:
+        return node.args if node.op == "neg" or (node.random and node.op == "add") else ()
+
+    factors = {slack: 1.0}
+    for node in filter(below, parents_first([slack], below)):
+        factor = -factors.pop(node) if node.op == "neg" else factors.pop(node)
+        for arg in node.args:
+            factors[arg] = factors.get(arg, 0.0) + factor
+    return factors
 
 
-def _signed(node: Node, negated: bool) -> Node:
-    return Node("neg", node.shape, (node,)) if negated else node
+def _times(node: Node, factor: float) -> Node:
+    if abs(factor) != 1:
+        return Node("multiply", node.shape, (constant(factor), node))
+    return node if factor > 0 else Node("neg", node.shape, (node,))

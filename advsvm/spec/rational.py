@@ -21,7 +21,8 @@ class RationalEvaluator(Evaluator):
     def __init__(self, leaves: Mapping[str, Array]) -> None:
         super().__init__({name: _fractions(value) for name, value in leaves.items()})
 
-    def _apply(self, node: Node, args: list[Array]) -> Array:
+    def _apply(self, node: Node) -> Array:
+        args = [self._values[arg] for arg in node.args]
         if node.op == "const":
             return _fractions(node.data)[None, None]
         if node.op in BY_MATRIX:
@@ -33,7 +34,7 @@ class RationalEvaluator(Evaluator):
             return (args[0] ** 2).sum(keepdims=True).reshape(1, 1, *node.shape)
         if node.op in ("power", "odd_power"):
             return args[0] ** int(node.data)
-        value = super()._apply(node, args)
+        value = super()._apply(node)
         return _fractions(value) if node.op == "indicator" else value
 
 
@@ -43,6 +44,8 @@ def is_rational(node: Node) -> bool:
 
 
 def _keeps_fractions(node: Node) -> bool:
+    if node.op == "odd_power":
+        return node.data > 0
     return node.op in _RATIONAL or (node.op == "power" and node.even)
 
 

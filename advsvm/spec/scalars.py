@@ -8,6 +8,10 @@ import scipy.sparse as sp
 from advsvm.spec.interval import Array
 from advsvm.spec.nodes import BY_MATRIX, PRODUCTS, Node, factor_pairs
 
+MAX_HEIGHT, MAX_WRITTEN_SIZE = 150, 10**6
+"""Scalar trees are taken apart by recursion, and a shared term is listed each time it occurs. So a
+larger tree is left whole, which is never wrong."""
+
 
 class NotSeparable(Exception):
     """Something is not a sum of functions of one coordinate each."""
@@ -47,6 +51,8 @@ class Entries:
         self._indices: dict[Node, list] = {}
 
     def __call__(self, node: Node, k: int) -> Scalar:
+        if node.height > MAX_HEIGHT or node.written_size > MAX_WRITTEN_SIZE:
+            raise NotSeparable
         if (node, k) not in self._known:
             self._known[node, k] = self._entry(node, k)
         return self._known[node, k]

@@ -31,7 +31,7 @@ def kind(constraint: cp.Constraint) -> str:
             return name
     raise SpecError(
         f"A {type(constraint).__name__} constraint is not supported. Use ==, <=, >=, >>, << or "
-        "CVXPY's second-order, exponential and power cones."
+        "CVXPY's second-order, exponential and power cones. Write a rotated cone by quad_over_lin."
     )
 
 

@@ -51,7 +51,7 @@ def read_slack(c: Constraint, at: Evaluator, d: int) -> Slack:
     """Raises `Unreadable`. ``at`` must know ``x`` unless the slack depends on δ alone."""
     with np.errstate(all="ignore"):
         affine, functions = _split(c.slack, at, d)
-        if c.moments and any(node in c.slack.walk("E") for node, _ in functions):
+        if any("E" in node.uses for node, _ in functions):
             raise Unreadable("applies a function to a moment")
         return Slack(c, affine, tuple(_charge(*function, at, d) for function in functions))
 

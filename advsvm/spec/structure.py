@@ -3,7 +3,9 @@
 Faster forms are chosen from what is found here, never from an adversary's class.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +13,11 @@ import numpy as np
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.evaluation import Evaluator
 from advsvm.spec.family import Family
-from advsvm.spec.nodes import Node
+from advsvm.spec.nodes import PRODUCTS, Node, random_arguments
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Constraint, trace
 from advsvm.spec.trees import degree, square_root
+from advsvm.spec.walks import parents_first
 
 Sum = list[tuple[np.ndarray, Node]]  # coefficients, one for all rows or one for each
 
@@ -50,15 +53,17 @@ def rotation_invariant(adversary: Adversary, d: int, row_data: Any = None) -> bo
     """Whether the adversary sees ``δ`` only through its mean and Euclidean length."""
     at = Evaluator({} if row_data is None else {"row_data": row_data[:, None]})
 
-    def radial(node: Node) -> bool:
-        if not node.uses & {"xbar", "x"}:
-            return True
-        if found := _role(node, at, d):
+    def below(node: Node) -> tuple[Node, ...]:
+        return node.args if node.uses & {"xbar", "x"} and not _role(node, at, d) else ()
+
+    def radial(end: Node) -> bool:
+        if found := _role(end, at, d):
             return found.role != "outer" and found.p == 2
-        return bool(node.args) and all(map(radial, node.args))
+        return not end.uses & {"xbar", "x"}
 
     return all(
-        radial(c.slack) or getattr(_term(c, at, d), "role", None) == "mean"
+        all(radial(node) for node in parents_first([c.slack], below) if not below(node))
+        or getattr(_term(c, at, d), "role", None) == "mean"
         for c in trace(adversary, (d,), row_data)
     )
 
@@ -94,15 +99,24 @@ def homogeneous(problem: Problem) -> bool:
     """
     at, d = Evaluator({}), problem.d
 
-    def scales(node: Node) -> bool:
-        if _displacement(node, at) is not None:
+    moves = cache(lambda node: _displacement(node, at) is not None)
+
+    def below(node: Node) -> Sequence[Node]:
+        if not node.random or moves(node):
+            return ()
+        return random_arguments(node) if node.op in PRODUCTS else node.args
+
+    def keeps_degree(node: Node) -> bool:
+        if moves(node):
             return True
         if not node.random:
             return node.op == "const" and not node.data.any()
-        if node.op in ("multiply", "divide", "matmul") and node.linear:
-            return all(scales(arg) if arg.random else arg.op == "const" for arg in node.args)
-        keeps = node.linear or degree(node) == 1
-        return keeps and bool(node.args) and all(map(scales, node.args))
+        if node.op in PRODUCTS and node.linear:
+            return all(arg.random or arg.op == "const" for arg in node.args)
+        return bool(node.args) and (node.linear or degree(node) == 1)
+
+    def scales(root: Node) -> bool:
+        return all(map(keeps_degree, parents_first([root], below)))
 
     found = [_term(c, at, d) for c in problem.constraints]
     others = [
@@ -195,6 +209,8 @@ def _role(node: Node, at: Evaluator, d: int) -> _Role | None:
 
 def _displacement(node: Node, at: Evaluator) -> np.ndarray | None:
     """The non-zero ``k`` for which a node, in its order of entries, is ``k * (xbar - x)``."""
+    if not (node.affine and node.uses >= {"xbar", "x"}):
+        return None
     total = {"xbar": np.zeros(1), "x": np.zeros(1)}
     for k, part in summands(node, at):
         if part.op in total and part.size == node.size:
@@ -207,16 +223,30 @@ def _displacement(node: Node, at: Evaluator) -> np.ndarray | None:
 
 def summands(node: Node, at: Evaluator) -> Sum:
     """Write a node as a sum of multiples of other nodes, looking through ``E`` and reshapes."""
-    if node.op in ("add", "E") or node.reshapes:
-        return [part for arg in node.args for part in summands(arg, at)]
-    if node.op == "neg":
-        return [(-k, part) for k, part in summands(node.args[0], at)]
+    steps: dict[Node, Sum] = {}
+
+    def below(part: Node) -> list[Node]:
+        steps[part] = _one_step(part, at)
+        return [arg for _, arg in steps[part]]
+
+    factors = {node: np.ones(1)}
+    for part in parents_first([node], below):
+        if steps[part]:
+            factor = factors.pop(part)
+            for k, arg in steps[part]:
+                factors[arg] = factors[arg] + k * factor if arg in factors else k * factor
+    return [(k, part) for part, k in factors.items()]
+
+
+def _one_step(node: Node, at: Evaluator) -> Sum:
+    """A node as a sum of multiples of its arguments, or nothing if it is none."""
+    if node.op in ("add", "E", "neg") or node.reshapes:
+        return [(np.array([-1.0 if node.op == "neg" else 1.0]), arg) for arg in node.args]
     if node.op in ("multiply", "divide"):
         for body, other in (node.args, node.args[::-1])[: 1 + (node.op == "multiply")]:
             if other.random or not at.knows(other) or not body.uses & {"xbar", "x"}:
                 continue
             value = at(other).reshape(-1, other.size)
             if body.size == node.size and value.all() and (value == value[:, :1]).all():
-                scale = value[:, 0] if node.op == "multiply" else 1 / value[:, 0]
-                return [(k * scale, part) for k, part in summands(body, at)]
-    return [(np.ones(1), node)]
+                return [(value[:, 0] if node.op == "multiply" else 1 / value[:, 0], body)]
+    return []

@@ -5,12 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from advsvm.errors import TooLarge
 from advsvm.spec.expand import FEW_PIECES, Expansion, TooManyPieces, expand, with_theta
 from advsvm.spec.interval import Array, Interval
 from advsvm.spec.nodes import Node, selection
 from advsvm.spec.pieces import Loss, Sum
 from advsvm.spec.scalars import Entries, NotSeparable, summands
 from advsvm.spec.tables import ONE, Table, added
+
+MAX_SLOPES = 4 * 10**6
+"""Each piece of each term has a slope in every coordinate. So many take a solver minutes."""
 
 
 def loss_of_tree(tree: Node, d: int, row_data: Array | None, n: int) -> Loss:
@@ -51,6 +55,13 @@ def terms_of(loss: Sum, row_data: Array | None, n: int, pieces: int) -> list[Los
     expansion = Expansion(loss.tree, loss.A.shape[2], row_data, n)
     top, terms = expansion.top, []
     groups, rest = _grouped(expansion, top, pieces)
+    if (slopes := len(groups) * pieces * expansion.d) > MAX_SLOPES:
+        raise TooLarge(
+            f"The loss is a sum that does not split by coordinate under this adversary. Bounding "
+            f"its {len(groups):,} terms one by one takes about {slopes:,} slopes, and the limit is "
+            f"{MAX_SLOPES:,}. Use fewer coordinates, or an adversary that splits, such as Box, "
+            "MeanSquare or Wasserstein."
+        )
     for group in groups:
         try:
             terms.append(expansion.pieces(top.only(group)))
