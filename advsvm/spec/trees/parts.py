@@ -15,6 +15,8 @@ from advsvm.spec.walks import bottom_up, parents_first
 
 Part: TypeAlias = cp.Expression | cp.Constraint
 
+_OPAQUE = ("perspective", "PerspectiveAtom", "SuppFuncAtom")
+
 EXACT_FRACTION = 1e-15
 """An exponent that CVXPY's fraction matches this well is that fraction."""
 
@@ -36,9 +38,9 @@ def subexpressions(roots: Iterable[Part]) -> list[cp.Expression]:
 
 
 def hides_variables(expr: cp.Expression) -> bool:
-    """Whether it may hold variables where `subexpressions` does not look."""
+    """Whether it may hold variables where `subexpressions` or its own ``copy`` does not reach."""
     if isinstance(expr, Atom):
-        return isinstance(expr, Risk) or kind_of(expr) in ("perspective", "PerspectiveAtom")
+        return isinstance(expr, Risk) or kind_of(expr) in _OPAQUE
     return bool(expr.args)
 
 
