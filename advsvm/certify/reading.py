@@ -14,7 +14,14 @@ from advsvm.certify.candidate import Atoms
 from advsvm.spec.interval import EPS, Array, Interval
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Constraint
-from advsvm.spec.trees import cvxpy_slack, cvxpy_value, expectations, leaves_of, quote
+from advsvm.spec.trees import (
+    cvxpy_function,
+    cvxpy_slack,
+    cvxpy_value,
+    expectations,
+    leaves_of,
+    quote,
+)
 
 SAMPLED_ROWS = 3
 SAMPLED_ATOMS = 3
@@ -101,14 +108,14 @@ def _values(
     points: Array,
     others: dict[int, Array] | None = None,
 ) -> Array:
-    leaves = problem.leaves(points)
+    leaves, function = problem.leaves(points), cvxpy_function(expr)
     values = np.empty((*points.shape[:2], expr.size))
     for row, atom in np.ndindex(points.shape[:2]):
         given = {
             id(leaf): leaves[name][row, atom if name == "xbar" else 0]
             for name, leaf in symbols.items()
         }
-        values[row, atom] = cvxpy_value(expr, given | (others or {})).ravel()
+        values[row, atom] = function(given | (others or {})).ravel()
     return values
 
 

@@ -40,6 +40,8 @@ def spelled_out(written: cp.Constraint) -> list[cp.Constraint]:
     """The plain constraints that one of a spec stands for. What is no constraint is left alone."""
     if not isinstance(written, cp.Constraint):
         return [written]
+    if any(0 in arg.shape for arg in written.args) and not isinstance(written, cp.FiniteSet):
+        return []
     if isinstance(written, cp.PSD) and len(written.shape) > 2:
         return [written.expr[index] >> 0 for index in np.ndindex(written.shape[:-2])]
     plain, imposed = without_indicators(written)

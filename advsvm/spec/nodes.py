@@ -1,6 +1,6 @@
 """The user's expressions as plain trees, and the matrices of their linear operations."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
@@ -195,9 +195,9 @@ class Node:
     def same(self, other: "Node") -> bool:
         """Whether two affine trees are spelled alike."""
 
-        def below(pair: tuple[Node, Node]) -> Iterable[tuple[Node, Node]]:
+        def below(pair: tuple[Node, Node]) -> list[tuple[Node, Node]]:
             first, second = pair
-            return () if _one_source(first, second) else zip(first.args, second.args)
+            return [] if _one_source(first, second) else list(zip(first.args, second.args))
 
         if not _alike(self, other):
             return False

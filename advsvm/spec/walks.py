@@ -4,7 +4,7 @@ It visits each distinct part once and keeps its own stack. So its time is linear
 however often they recur, and no depth meets Python's limit on recursion.
 """
 
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 Part = TypeVar("Part", bound=Hashable)
@@ -41,10 +41,14 @@ def bottom_up(
     return known[root]
 
 
-def parents_first(roots: Iterable[Part], below: Callable[[Part], Iterable[Part]]) -> list[Part]:
+def parents_first(roots: Iterable[Part], below: Callable[[Part], Sequence[Part]]) -> list[Part]:
     """The distinct parts that are reached from the roots, each before all that lie below it."""
     done: dict[Part, None] = {}
+
+    def backwards(part: Part) -> Sequence[Part]:
+        return below(part)[::-1]
+
     for root in reversed(list(roots)):
-        for part in children_first(root, lambda part: reversed(tuple(below(part))), done):
+        for part in children_first(root, backwards, done):
             done[part] = None
     return list(reversed(done))

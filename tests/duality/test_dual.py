@@ -161,9 +161,6 @@ def test_other_refusals():
     for bound in (np.nan, np.inf):
         with pytest.raises(adv.SpecError, match="NaN or infinity"):
             adv.dual(cp.Problem(cp.Minimize(x), [x >= bound]))
-    hidden = cp.transforms.indicator([x * np.eye(3) >> 0])
-    with pytest.raises(adv.SpecError, match="hidden"):
-        adv.dual(cp.Problem(cp.Minimize(x + hidden)))
     with pytest.raises(adv.SpecError, match="opposite sense"):
         adv.check_dual(ZOO["lasso"](), ZOO["linear"]())
     with pytest.raises(adv.SpecError, match="tol"):

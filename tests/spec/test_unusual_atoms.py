@@ -1,4 +1,4 @@
-"""What the sweep of all atoms cannot reach: data as arguments, cones, transforms and wrong signs."""
+"""What the sweep of all atoms cannot reach: data as arguments, cones, transforms and signs."""
 
 from types import SimpleNamespace
 
@@ -70,6 +70,13 @@ SUPPORTS = {
 def test_a_support_has_the_value_of_a_plain_solve(name):
     value = worst(lambda z, x: SUPPORTS[name](z)).value
     assert value == pytest.approx(plain(SUPPORTS[name]).value, rel=1e-6)
+
+
+def test_an_empty_slice_says_nothing():
+    def spec(z, x):
+        return [cp.sum(cp.abs(z[2:])) + cp.norm(cp.hstack([z, z[2:]])) <= 1, z[2:] == x[2:]]
+
+    assert worst(spec).value == pytest.approx(np.linalg.norm(SLOPE))
 
 
 BY_ROW = {

@@ -44,12 +44,13 @@ from advsvm.spec.trees.reading import (
     read_constraint,
     sides,
 )
-from advsvm.spec.trees.values import atom_value, current_value, cvxpy_value
+from advsvm.spec.trees.values import atom_value, current_value, cvxpy_function, cvxpy_value
 
 __all__ = [
-    "approximated", "atom_value", "current_value", "curvature", "cvxpy_slack", "cvxpy_value",
-    "degree", "expectations", "function_name", "implied_constraints", "largest_entries",
-    "leaves_of", "monotonicity", "nonnegative", "own_shape", "quote", "read", "read_by_value",
-    "read_constraint", "rebuild", "sides", "square_root", "subexpressions", "substituted",
-    "with_values", "with_whole_squares", "without_indicators", "without_values",
+    "approximated", "atom_value", "current_value", "curvature", "cvxpy_function", "cvxpy_slack",
+    "cvxpy_value", "degree", "expectations", "function_name", "implied_constraints",
+    "largest_entries", "leaves_of", "monotonicity", "nonnegative", "own_shape", "quote",
+    "read", "read_by_value", "read_constraint", "rebuild", "sides", "square_root",
+    "subexpressions", "substituted", "with_values", "with_whole_squares", "without_indicators",
+    "without_values",
 ]  # fmt: skip

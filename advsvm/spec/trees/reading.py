@@ -52,6 +52,8 @@ class _Reader:
 
     def _holds(self, expr: cp.Expression) -> frozenset[str]:
         """Any of: ``named`` leaves, ``given`` ones, an ``odd`` power of a negative number."""
+        if 0 in expr.shape:  # an empty slice, such as xbar[d:]
+            return frozenset()
         own = {"named" if id(leaf) in self._leaves else "given" for leaf in own_leaves(expr)}
         holds = frozenset(own).union(*map(self._holdings.__getitem__, arguments(expr)))
         odd = not holds and kind_of(expr) == "Power" and expr.p.value % 2 == 1
@@ -156,7 +158,7 @@ def _operation(expr: cp.Expression, args: tuple[Node, ...]) -> Node:
         return _quadratic_form(expr, first, args[1])
     if kind in SELECTIONS or (isinstance(expr, AffAtom) and expr.is_atom_affine() and not args[1:]):
         op = "sum" if kind == "Sum" and whole else "linear"
-        return Node(op, shape, args, matrix_of(expr), expr)
+        return Node(op, shape, tuple(arg for arg in args if arg.size), matrix_of(expr), expr)
     return Node("elementwise" if isinstance(expr, Elementwise) else "atom", shape, args, None, expr)
 
 

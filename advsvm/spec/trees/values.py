@@ -1,5 +1,7 @@
 """CVXPY's own values of expressions."""
 
+from collections.abc import Callable
+
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
@@ -8,7 +10,9 @@ from cvxpy.atoms.atom import Atom
 from advsvm.errors import SpecError
 from advsvm.spec.atoms import Risk
 from advsvm.spec.trees.parts import kind_of
-from advsvm.spec.walks import bottom_up
+from advsvm.spec.walks import bottom_up, parents_first
+
+_SPARSE = (sp.sparray, sp.spmatrix)
 
 
 def has_formula(expr: cp.Expression) -> bool:
@@ -32,21 +36,36 @@ def cvxpy_value(expr: cp.Expression, values: dict[int, np.ndarray]) -> np.ndarra
 
     This is what ``expr.value`` computes, but it stores nothing in the leaves.
     """
-    known: dict[cp.Expression, np.ndarray] = {}
+    return cvxpy_function(expr)(values)
 
-    def value(part: cp.Expression) -> np.ndarray:
-        if id(part) in values:
-            return values[id(part)]
-        if not has_formula(part):
-            return _dense(part.value, part)
-        args = [known[arg] for arg in part.args]
-        if kind_of(part) == "Pnorm" and part.original_p > 1:
-            return _dense(_written_norm(part, args[0]), part)
-        if (threshold := huber_threshold(part)) is not None and threshold.value is None:
-            part = cp.huber(part.args[0], cvxpy_value(threshold, values))
-        return atom_value(part, args)
 
-    return bottom_up(expr, lambda part: part.args if has_formula(part) else (), value, known)
+def cvxpy_function(expr: cp.Expression) -> Callable[[dict[int, np.ndarray]], np.ndarray]:
+    """`cvxpy_value` as a function of the values, which walks the expression only once."""
+    parts = reversed(parents_first([expr], _inputs))
+    steps = [(id(part), part, [id(arg) for arg in _inputs(part)]) for part in parts]
+
+    def function(values: dict[int, np.ndarray]) -> np.ndarray:
+        known = dict(values)
+        for key, part, inputs in steps:
+            if key not in known:
+                known[key] = _step(part, [known[arg] for arg in inputs], values)
+        return known[id(expr)]
+
+    return function
+
+
+def _step(part: cp.Expression, args: list[np.ndarray], values: dict[int, np.ndarray]) -> np.ndarray:
+    if not args:
+        return np.zeros(part.shape) if 0 in part.shape else _dense(part.value, part)
+    if kind_of(part) == "Pnorm" and part.original_p > 1:
+        return _dense(_written_norm(part, args[0]), part)
+    if (threshold := huber_threshold(part)) is not None and threshold.value is None:
+        part = cp.huber(part.args[0], cvxpy_value(threshold, values))
+    return atom_value(part, args)
+
+
+def _inputs(expr: cp.Expression) -> list[cp.Expression]:
+    return expr.args if has_formula(expr) and 0 not in expr.shape else []
 
 
 def huber_threshold(expr: cp.Expression) -> cp.Expression | None:
@@ -88,6 +107,6 @@ def current_value(expr: cp.Expression) -> np.ndarray | None:
 
 
 def _dense(value: np.ndarray | sp.sparray | float, expr: cp.Expression) -> np.ndarray:
-    if isinstance(value, sp.sparray | sp.spmatrix):
+    if isinstance(value, _SPARSE):
         value = value.toarray()
     return np.asarray(value).reshape(expr.shape)
