@@ -190,7 +190,14 @@ class Node:
 
     def walk(self, stop: str = "") -> list["Node"]:
         """This node and all below it, but nothing below a ``stop`` operation."""
-        return parents_first([self], lambda node: () if node.op == stop else node.args)
+        if stop not in self._walks:
+            found = parents_first([self], lambda node: () if node.op == stop else node.args)
+            self._walks[stop] = found[1:]  # without itself, which would be a cycle
+        return [self, *self._walks[stop]]
+
+    @cached_property
+    def _walks(self) -> dict[str, list["Node"]]:
+        return {}
 
     def same(self, other: "Node") -> bool:
         """Whether two affine trees are spelled alike."""

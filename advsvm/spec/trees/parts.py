@@ -33,7 +33,7 @@ def arguments(part: Part) -> list[cp.Expression]:
 
 def subexpressions(roots: Iterable[Part]) -> list[cp.Expression]:
     """Each expression in the roots, once. What a `Risk` or an indicator holds is its own affair."""
-    parts = parents_first(roots, lambda part: () if isinstance(part, Risk) else arguments(part))
+    parts = parents_first(roots, lambda part: () if type(part) is Risk else arguments(part))
     return [part for part in parts if isinstance(part, cp.Expression)]
 
 

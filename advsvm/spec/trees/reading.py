@@ -52,6 +52,8 @@ class _Reader:
 
     def _holds(self, expr: cp.Expression) -> frozenset[str]:
         """Any of: ``named`` leaves, ``given`` ones, an ``odd`` power of a negative number."""
+        if id(expr) in self._leaves:
+            return frozenset({"named"})
         if 0 in expr.shape:  # an empty slice, such as xbar[d:]
             return frozenset()
         own = {"named" if id(leaf) in self._leaves else "given" for leaf in own_leaves(expr)}

@@ -6,13 +6,12 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 from cvxpy.atoms.atom import Atom
+from scipy.special import huber
 
 from advsvm.errors import SpecError
 from advsvm.spec.atoms import Risk
 from advsvm.spec.trees.parts import kind_of
 from advsvm.spec.walks import bottom_up, parents_first
-
-_SPARSE = (sp.sparray, sp.spmatrix)
 
 
 def has_formula(expr: cp.Expression) -> bool:
@@ -36,36 +35,50 @@ def cvxpy_value(expr: cp.Expression, values: dict[int, np.ndarray]) -> np.ndarra
 
     This is what ``expr.value`` computes, but it stores nothing in the leaves.
     """
+    if not expr.args and id(expr) not in values:
+        return _dense(expr.value, expr)
     return cvxpy_function(expr)(values)
 
 
 def cvxpy_function(expr: cp.Expression) -> Callable[[dict[int, np.ndarray]], np.ndarray]:
     """`cvxpy_value` as a function of the values, which walks the expression only once."""
-    parts = reversed(parents_first([expr], _inputs))
-    steps = [(id(part), part, [id(arg) for arg in _inputs(part)]) for part in parts]
+    steps = []
+    for part in reversed(parents_first([expr], _inputs)):
+        inputs = [id(arg) for arg in _inputs(part)]
+        steps.append((part, inputs, _formula(part) if inputs else _stored_value))
 
     def function(values: dict[int, np.ndarray]) -> np.ndarray:
         known = dict(values)
-        for key, part, inputs in steps:
-            if key not in known:
-                known[key] = _step(part, [known[arg] for arg in inputs], values)
+        for part, inputs, formula in steps:
+            if id(part) not in known:
+                known[id(part)] = formula(part, [known[arg] for arg in inputs])
         return known[id(expr)]
 
     return function
 
 
-def _step(part: cp.Expression, args: list[np.ndarray], values: dict[int, np.ndarray]) -> np.ndarray:
-    if not args:
-        return np.zeros(part.shape) if 0 in part.shape else _dense(part.value, part)
-    if kind_of(part) == "Pnorm" and part.original_p > 1:
-        return _dense(_written_norm(part, args[0]), part)
-    if (threshold := huber_threshold(part)) is not None and threshold.value is None:
-        part = cp.huber(part.args[0], cvxpy_value(threshold, values))
-    return atom_value(part, args)
+def _formula(expr: cp.Expression) -> Callable[[cp.Expression, list[np.ndarray]], np.ndarray]:
+    """How an expression's value follows from those of its `_inputs`."""
+    if kind_of(expr) == "Pnorm" and expr.original_p > 1:
+        return _written_norm
+    return atom_value if huber_threshold(expr) is None else _huber
+
+
+def _stored_value(expr: cp.Expression, _: list[np.ndarray]) -> np.ndarray:
+    return np.zeros(expr.shape) if 0 in expr.shape else _dense(expr.value, expr)
+
+
+def _huber(expr: cp.Expression, args: list[np.ndarray]) -> np.ndarray:
+    """The threshold is the last input, since it may depend on the row."""
+    u, M = args
+    return _dense(2 * huber(M, u), expr)
 
 
 def _inputs(expr: cp.Expression) -> list[cp.Expression]:
-    return expr.args if has_formula(expr) and 0 not in expr.shape else []
+    if not expr.args or 0 in expr.shape or not has_formula(expr):
+        return []
+    threshold = huber_threshold(expr)
+    return expr.args if threshold is None else [*expr.args, threshold]
 
 
 def huber_threshold(expr: cp.Expression) -> cp.Expression | None:
@@ -73,10 +86,11 @@ def huber_threshold(expr: cp.Expression) -> cp.Expression | None:
     return expr.M if type(expr).__name__ in ("huber", "HuberAtom") else None
 
 
-def _written_norm(expr: cp.Expression, v: np.ndarray) -> np.ndarray:
+def _written_norm(expr: cp.Expression, args: list[np.ndarray]) -> np.ndarray:
     """CVXPY rounds ``p`` to a fraction, and lets a high power overflow. We mean the ``p`` given."""
-    v, unit = np.ravel(v) if expr.axis is None else v, np.abs(v).max() or 1.0
-    return unit * np.linalg.norm(v / unit, float(expr.original_p), axis=expr.axis)
+    v = np.ravel(args[0]) if expr.axis is None else args[0]
+    unit = np.abs(v).max() or 1.0
+    return _dense(unit * np.linalg.norm(v / unit, float(expr.original_p), axis=expr.axis), expr)
 
 
 def current_value(expr: cp.Expression) -> np.ndarray | None:
@@ -107,6 +121,5 @@ def current_value(expr: cp.Expression) -> np.ndarray | None:
 
 
 def _dense(value: np.ndarray | sp.sparray | float, expr: cp.Expression) -> np.ndarray:
-    if isinstance(value, _SPARSE):
-        value = value.toarray()
-    return np.asarray(value).reshape(expr.shape)
+    dense = value.toarray() if hasattr(value, "toarray") else np.asarray(value)
+    return dense.reshape(expr.shape)
