@@ -23,6 +23,7 @@ from advsvm.spec.interval import Array
 from advsvm.spec.nodes import UNKNOWN, Node
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Condition, Constraint
+from advsvm.spec.walks import bottom_up
 
 MAX_CELLS = 1024
 """For each piece. A program grows with the cells times the conditions that tell them apart."""
@@ -145,7 +146,8 @@ class _Cell:
 class _Cutter:
     def __init__(self, problem: Problem, cut: Cut, most: int) -> None:
         self.problem, self.cut, self.most, self.lines = problem, cut, most, Lines(problem)
-        self._cut_within = cache(self._find_cut_within)
+        self._within: dict[Entry, tuple[Entry, ...]] = {}
+        self._parts = cache(self._uncut_inputs)
 
     def cells(self, piece: int) -> list[_Cell]:
         """Breadth first, so that too many cells show early."""
@@ -241,14 +243,22 @@ class _Cutter:
         within = [inner for part in parts for inner in self._cut_within(part)]
         return [inner for inner in within if inner not in cell.winners]
 
-    def _find_cut_within(self, entry: Entry) -> tuple[Entry, ...]:
+    def _cut_within(self, entry: Entry) -> tuple[Entry, ...]:
         """The outermost entries that are cut, in the tree of an entry."""
-        if entry.node.affine:
-            return ()
-        if entry.node in (*self.cut.kinks, self.cut.extra) or entry.node.op == "indicator":
+        return bottom_up(entry, self._parts, self._find_cut_within, self._within)
+
+    def _is_cut(self, node: Node) -> bool:
+        cut = node in self.cut.kinks or node is self.cut.extra or node.op == "indicator"
+        return cut and not node.affine
+
+    def _uncut_inputs(self, entry: Entry) -> list[Entry]:
+        return [] if entry.node.affine or self._is_cut(entry.node) else self.lines.inputs(entry)
+
+    def _find_cut_within(self, entry: Entry) -> tuple[Entry, ...]:
+        if self._is_cut(entry.node):
             return (entry,)
-        parts = self.lines.inputs(entry)
-        return tuple(dict.fromkeys(inner for part in parts for inner in self._cut_within(part)))
+        within = (inner for part in self._parts(entry) for inner in self._within[part])
+        return tuple(dict.fromkeys(within))
 
 
 def _has_domain(node: Node) -> bool:

@@ -7,7 +7,6 @@ what bends the wrong way needs either.
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from advsvm.spec.evaluation import Evaluator
 from advsvm.spec.monomials import Monomials
 from advsvm.spec.nodes import Node, factor_pairs
 from advsvm.spec.problem import Problem
+from advsvm.spec.walks import bottom_up
 
 FEW_CELLS = 64
 """For each piece. A cut that only tightens the program is made if it leaves no more than these."""
@@ -200,13 +200,17 @@ def tied_coordinates(cells: Cells, at: Evaluator, d: int) -> np.ndarray:
 def degrees_on(cells: Cells) -> Callable[[Node], int | None]:
     """A function that gives a node's greatest degree on any cell, or None for no polynomial."""
 
-    @cache
+    degrees: dict[Node, int | None] = {}
+
+    def below(node: Node) -> tuple[Node, ...]:
+        return () if node.affine else (table_of(node),) if node in cells.winners else node.args
+
     def degree(node: Node) -> int | None:
         if node.affine:
             return int(node.random)
         if node in cells.winners:
-            return degree(table_of(node))
-        inner = [degree(arg) for arg in node.args]
+            return degrees[table_of(node)]
+        inner = [degrees[arg] for arg in node.args]
         known = [k for k in inner if k is not None]
         if len(known) < len(inner) or node.op == "E" or not (node.linear or node.multiplies):
             return None
@@ -214,7 +218,7 @@ def degrees_on(cells: Cells) -> Callable[[Node], int | None]:
             return max(known)
         return int(node.data) * known[0] if node.elementwise else known[0] + known[-1]
 
-    return degree
+    return lambda node: bottom_up(node, below, degree, degrees)
 
 
 def is_diagonal(node: Node, at: Evaluator, d: int) -> bool:

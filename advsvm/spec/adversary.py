@@ -67,6 +67,12 @@ def call(
         result = function(*args, **params)
     except SpecError:
         raise
+    except RecursionError:
+        raise SpecError(
+            f"{getattr(function, '__name__', 'The function')}() overflowed Python's stack. CVXPY "
+            "checks a chain of affine operations by recursion, which ends after a few hundred "
+            "steps. Write the chain as one product with a matrix, or by cp.cumsum."
+        ) from None
     except Exception as error:
         raise SpecError(
             f"{getattr(function, '__name__', 'The function')}() failed on a symbolic xbar of shape "

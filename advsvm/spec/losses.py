@@ -14,7 +14,7 @@ from advsvm.errors import SpecError
 from advsvm.spec.adversary import call
 from advsvm.spec.arrays import as_floats
 from advsvm.spec.interval import Array, Interval
-from advsvm.spec.nodes import Node, constant, difference, linear, rewritten
+from advsvm.spec.nodes import Node, constant, difference, linear
 from advsvm.spec.pieces import Hinge, Loss
 from advsvm.spec.sums import loss_of_tree
 from advsvm.spec.tracing import Condition, Constraint, symbolic
@@ -237,7 +237,7 @@ def _read_function(
             "cp.sum or cp.max, and use probability(...) for an event."
         )
     try:
-        tree = _with_sharing(read(expr, {id(symbol): name for name, symbol in symbols.items()}))
+        tree = read(expr, {id(symbol): name for name, symbol in symbols.items()})
         if "E" in tree.uses:
             raise SpecError(
                 "a loss is a function of one point. Drop E: the expectation is implied."
@@ -245,16 +245,6 @@ def _read_function(
         return replace(loss_of_tree(tree, xbar.size, row_data, n), written=(expr, symbols))
     except SpecError as error:
         raise SpecError(f"{quote(expr)}: {error}") from None
-
-
-def _with_sharing(tree: Node) -> Node:
-    """The tree with one node for an expression, however often that occurs."""
-    nodes: dict[int, Node] = {}
-
-    def shared(node: Node) -> Node:
-        return node if node.source is None else nodes.setdefault(id(node.source), node)
-
-    return rewritten(tree, shared)
 
 
 def _region(

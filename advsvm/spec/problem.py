@@ -217,14 +217,15 @@ def checked_constraints(problem: Problem) -> Problem:
 
 
 def _with_convex_powers(problem: Problem, c: Constraint) -> Constraint:
-    """An odd power is convex where the support keeps its base from being negative."""
+    """An odd power is convex where the support or the data keep its base from being negative."""
 
     def convex(node: Node) -> Node:
-        if node.op == "odd_power" and imposed(node.args[0], problem.support, at_x, problem.X.shape):
+        eligible = node.op == "odd_power" and (c.moments or not node.random)
+        if eligible and imposed(node.args[0], problem.support, at_x, problem.X.shape):
             return replace(node, op="power")
         return node
 
-    if "odd_power" not in c.slack.uses or not c.moments:
+    if "odd_power" not in c.slack.uses:
         return c
     at_x = problem.on(problem.X[:, None])
     return replace(c, left=rewritten(c.left, convex), right=rewritten(c.right, convex))

@@ -203,7 +203,8 @@ def misread_relation(change):
 def misread_node(kind, **changes):
     """The reader gets every operation of one kind wrong."""
     return result(
-        "spec.trees._operation", lambda node: replace(node, **changes) if node.op == kind else node
+        "spec.trees.reading._operation",
+        lambda node: replace(node, **changes) if node.op == kind else node,
     )
 
 
@@ -222,7 +223,7 @@ def misplaced_kinks(true, *args):
 
 
 CUBE_FOR_SQUARE = Fault(
-    "spec.trees._power", lambda true, expr, base, p: true(expr, base, 2.0 if p == 3 else p)
+    "spec.trees.reading._power", lambda true, expr, base, p: true(expr, base, 2.0 if p == 3 else p)
 )
 RULE = "reformulate.rules."
 
