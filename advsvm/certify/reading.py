@@ -14,7 +14,14 @@ from advsvm.certify.candidate import Atoms
 from advsvm.spec.interval import EPS, Array, Interval
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Constraint
-from advsvm.spec.trees import cvxpy_slack, cvxpy_value, expectations, quote
+from advsvm.spec.trees import (
+    cvxpy_function,
+    cvxpy_slack,
+    cvxpy_value,
+    expectations,
+    leaves_of,
+    quote,
+)
 
 SAMPLED_ROWS = 3
 SAMPLED_ATOMS = 3
@@ -101,14 +108,14 @@ def _values(
     points: Array,
     others: dict[int, Array] | None = None,
 ) -> Array:
-    leaves = problem.leaves(points)
+    leaves, function = problem.leaves(points), cvxpy_function(expr)
     values = np.empty((*points.shape[:2], expr.size))
     for row, atom in np.ndindex(points.shape[:2]):
         given = {
             id(leaf): leaves[name][row, atom if name == "xbar" else 0]
             for name, leaf in symbols.items()
         }
-        values[row, atom] = cvxpy_value(expr, given | (others or {})).ravel()
+        values[row, atom] = function(given | (others or {})).ravel()
     return values
 
 
@@ -121,7 +128,7 @@ def _nudged(expr: cp.Expression, symbols: dict[str, cp.Expression]) -> dict[int,
     random, ours = np.random.default_rng(0), set(map(id, symbols.values()))
     return {
         id(leaf): cvxpy_value(leaf, {}) * (1 + READING_ERROR * random.random(leaf.shape))
-        for leaf in (*expr.variables(), *expr.parameters())
+        for leaf in leaves_of(expr)
         if id(leaf) not in ours
     }
 

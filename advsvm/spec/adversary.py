@@ -74,6 +74,12 @@ def call(
         results = list(result) if many else [result]
     except SpecError:
         raise
+    except RecursionError:
+        raise SpecError(
+            f"{getattr(function, '__name__', 'The function')}() overflowed Python's stack. CVXPY "
+            "checks a chain of affine operations by recursion, which ends after a few hundred "
+            "steps. Write the chain as one product with a matrix, or by cp.cumsum."
+        ) from None
     except Exception as error:
         names = ' Only the arguments themselves take names: write xbar["a"] - x["a"].'
         raise SpecError(
