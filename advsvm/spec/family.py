@@ -98,21 +98,6 @@ class Family:
         return self.kind in ("norm", "square", "covariance")
 
     @property
-    def guide_is_by_pair(self) -> bool:
-        """Whether the adversary's moves are described by one vector for each two classes."""
-        return self.kind in ("wasserstein", "wasserstein2", "ball")
-
-    def takes_log_loss(self, n_classes: int) -> bool:
-        """A first moment adds the same penalty to any loss with the hinge's slopes. With two
-        classes and a support alone, the worst point of a row is the same for any loss."""
-        if self.kind in ("norm", "wasserstein"):
-            return True
-        if self.limits is None:
-            return n_classes == 2 and self.kind == "ball"
-        sure = all(budget.scope == "surely" for budget in self.limits.budgets)
-        return n_classes == 2 and sure and not self.limits.unbiased.any()
-
-    @property
     def row_sigma(self) -> Array | None:
         """Each row's ``sigma``, if that varies."""
         return self.sigma if isinstance(self.sigma, np.ndarray) and self.sigma.ndim else None

@@ -1,11 +1,12 @@
-"""The one loop: take steps, ask the checker when that is worth it, stop when its bounds meet."""
+"""The one loop: take steps, ask the checker when that may pay, stop when its bounds meet."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from advsvm.certify.budget import ROUNDING_SHARE, SPARE_BUDGET_SHARE, TRAINER_SHARE
-from advsvm.trainers.objective import Objective, Point
+from advsvm.trainers.objective import Objective
+from advsvm.trainers.point import Point
 from advsvm.trainers.proposer import Proposer
 from advsvm.trainers.stages import Stages
 
@@ -93,7 +94,7 @@ class Descent:
             if self.lower >= needed:
                 return
             if self.lower >= objective.forecast(point) - SPARE_BUDGET_SHARE * self.allowed:
-                return  # a dearer repair has too little to gain
+                return  # a more costly repair has too little to gain
         self._refusals += objective.forecast(point) >= needed
 
     def _check_model(self) -> bool:

@@ -11,7 +11,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from advsvm.trainers import passes
-from advsvm.trainers.objective import Objective, Point
+from advsvm.trainers.objective import Objective
+from advsvm.trainers.point import Point
 
 Operator = Callable[[np.ndarray], np.ndarray]
 

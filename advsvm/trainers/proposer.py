@@ -8,8 +8,8 @@ import numpy as np
 
 from advsvm.certify.families.candidate import Classifier, Reply
 from advsvm.certify.families.checker import Checker
-from advsvm.trainers.maximisers import maximiser
-from advsvm.trainers.objective import Objective, Point
+from advsvm.trainers.objective import Objective
+from advsvm.trainers.point import Point
 from advsvm.trainers.rows import Chunk, MemoryRows
 
 Store = Callable[[np.ndarray, np.ndarray], Classifier]
@@ -45,7 +45,7 @@ class Proposer:
 
     def model(self, objective: Objective, best: Point | None) -> float:
         """The checker's upper bound."""
-        hints = replace(objective.hints(best), maximiser=maximiser(self.checker.family))
+        hints = objective.hints(best)
         if self.checker.alpha and objective.sees_common and objective.frame.n_classes > 2:
             W, intercepts = self._uncentred(objective, best)  # whose ball is centred at zero
             centre = np.broadcast_to(-W.mean(axis=0), W.shape)
@@ -59,7 +59,7 @@ class Proposer:
             # The checker has other columns, so it may have cut the rows differently.
             masses = np.vstack([reply.masses(chunk) for chunk in rows.chunks])
             reply = replace(reply, masses=partial(_rows_of, masses))
-        if reply.guide is not None and family.guide_is_by_pair:
+        if reply.guide is not None and self.checker.proofs.guide_is_by_pair:
             guide = self._lifted(np.column_stack([reply.guide, np.zeros(len(reply.guide))]))[:, :-1]
             reply = replace(reply, guide=guide[:, family.units.noisy] if family.units else guide)
         if self.checker.alpha:

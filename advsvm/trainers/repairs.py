@@ -55,7 +55,7 @@ def balanced(flows: np.ndarray, frame: passes.Frame) -> Repair:
 
 
 def least_mass(tol: float, n_classes: int) -> float:
-    """Masses this tiny cannot cancel each other to rounding, and are worth too little to keep."""
+    """Masses this tiny cannot cancel each other to rounding, and earn too little to keep."""
     return SPARE_BUDGET_SHARE * tol / (20 * n_classes)
 
 

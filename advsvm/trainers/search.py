@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from advsvm.trainers.objective import Objective, Point
+from advsvm.trainers.objective import Objective
+from advsvm.trainers.point import Point
 
 MAX_TRIALS = 30
 ARMIJO = 1e-4
@@ -45,7 +46,7 @@ def line_search(objective: Objective, point: Point, direction: np.ndarray) -> tu
         fell = new.value <= start.value + ARMIJO * length * start.slope + ROUNDING * abs(
             start.value
         )
-        if new.lost or (objective.passes_are_dear and fell and trial.slope <= -2 * start.slope):
+        if new.lost or (objective.passes_are_costly and fell and trial.slope <= -2 * start.slope):
             return new, length
         if abs(trial.slope) <= -share * start.slope and (trial.slope <= 0 or fell):
             return new, length

@@ -7,7 +7,8 @@ adversary is weak and the classes all but separate. A logarithmic barrier then t
 
 import numpy as np
 
-from advsvm.trainers.objective import Objective, Point
+from advsvm.trainers.objective import Objective
+from advsvm.trainers.point import Point
 from advsvm.trainers.search import line_search
 from advsvm.trainers.smoothing import Smoothing
 from advsvm.trainers.steps import Steps

@@ -12,10 +12,11 @@ import numpy as np
 from advsvm.trainers import passes
 from advsvm.trainers.cholesky import Cholesky
 from advsvm.trainers.kronecker import Kronecker, Operator
-from advsvm.trainers.objective import Objective, Point
+from advsvm.trainers.objective import Objective
+from advsvm.trainers.point import Point
 
 DIAGONAL, KRONECKER, EXACT = range(3)
-"""The models of the Hessian, each dearer and better than the last."""
+"""The models of the Hessian, each more costly and better than the last."""
 
 AFFORDABLE, CHEAP = 100, 2
 SMALL_MODEL = 300

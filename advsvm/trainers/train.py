@@ -12,8 +12,7 @@ from advsvm.trainers.cholesky import MAX_FACTORED
 from advsvm.trainers.descent import Callback, Descent
 from advsvm.trainers.design import in_units, shifted
 from advsvm.trainers.families.choice import objective_for, refusal
-from advsvm.trainers.families.first_moment import FirstMoment
-from advsvm.trainers.objective import Objective, Setting
+from advsvm.trainers.objective import Setting, State, has_part
 from advsvm.trainers.passes import Frame
 from advsvm.trainers.proposer import Lift, Proposer, reported
 from advsvm.trainers.rows import MemoryRows, Rows
@@ -31,8 +30,6 @@ MOSTLY_LIVE = 0.9
 
 SPAN_ROUNDING = 1e-14
 """Directions of the rows' span that are this much shorter than the longest are rounding."""
-
-State = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -114,14 +111,9 @@ def _mapped(weights: Lift, V: np.ndarray) -> np.ndarray:
     return np.column_stack([weights(V[:, :-1]), V[:, -1]])
 
 
-def _fits(start: State, key: str, shape: tuple[int, ...]) -> bool:
-    """Whether ``start`` has this part, and for data of this shape. Its values affect only speed."""
-    return key in start and start[key].shape == shape
-
-
 def _first_model(start: State, K: int, space: Space) -> np.ndarray:
     V = np.zeros((K, len(space.scale)))
-    if _fits(start, "W", V[:, :-1].shape) and start["W"].any():
+    if has_part(start, "W", V[:, :-1].shape) and start["W"].any():
         V[:, :-1] = start["W"] if space.units is None else space.units.weights(start["W"])
         V[:, -1] = space.bias * (start["intercept"] + V[:, :-1] @ space.shift)
     return V[1:] - V[:1] if K == 2 else V
@@ -152,35 +144,14 @@ class _Job:
         )
         setting = Setting(rows, space, frame, self.log, self.alpha, self.tol)
         objective = objective_for(setting, self.family)
-        self._resume(objective)
+        objective.resume(self.start)
         descent = Descent(objective, proposer, V)
         descent.run(self.max_iter, self.callback, self.watched)
-        best, notes = descent.best, self._notes(objective)
+        best, notes = descent.best, objective.notes()
         W, intercept = proposer.weights(objective, best)
         diverges = best is not None and objective.diverges(best)
         fit = Fit(W, intercept, descent.lower, descent.proved, descent.iteration, notes, diverges)
         return fit, np.zeros_like(V) if best is None else best.V
-
-    def _notes(self, objective: Objective) -> State:
-        """The multipliers as the run left them. Those of rows held elsewhere stay there."""
-        notes, rows = {}, objective.rows
-        if isinstance(objective, FirstMoment):
-            notes["lam"] = objective.lam
-        if isinstance(rows, MemoryRows) and objective.piecewise:
-            notes["replies"] = np.vstack([chunk.state["rows"].P for chunk in rows.chunks])
-        return notes
-
-    def _resume(self, objective: Objective) -> None:
-        """Anchor the multipliers at an earlier run's `_notes`."""
-        rows, start = objective.rows, self.start
-        if isinstance(objective, FirstMoment) and _fits(start, "lam", objective.lam.shape):
-            objective.lam = start["lam"]
-        if not isinstance(rows, MemoryRows):
-            return
-        if _fits(start, "replies", (len(rows.whole.y), rows.n_classes)):
-            cuts = np.cumsum([len(chunk.y) for chunk in rows.chunks])
-            for chunk, masses in zip(rows.chunks, np.split(start["replies"], cuts)):
-                chunk.state["masses"] = masses.copy()
 
     def treats_columns_alike(self, space: Space) -> bool:
         """Whether the adversary and the ridge do, in the adversary's units."""
@@ -229,7 +200,7 @@ class _Job:
             V = _unshifted(-space.shift, _mapped(lambda W: W @ basis, V))
             return self.solve(rows, space, V, proposer)[0]
         span, n = SpanSpace(rows, self.fit_intercept), len(rows.whole.y)
-        warm = V.any() and _fits(self.start, "mix", (len(V), n))
+        warm = V.any() and has_part(self.start, "mix", (len(V), n))
         V = span.model(V, self.start["mix"]) if warm else np.zeros((len(V), len(span.scale)))
         fit, V = self.solve(rows, span, V, proposer.through(partial(_mapped, span.weights)))
         return replace(fit, notes={**fit.notes, "mix": V[:, :n].copy()})

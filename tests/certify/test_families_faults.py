@@ -23,8 +23,8 @@ from advsvm.distributed import audit as dask_audit
 from advsvm.distributed import sample as dask_sample
 from advsvm.estimators import classical, embedding, fair_search, inputs, kernel_rows, training
 from advsvm.spec.family import Family
-from advsvm.trainers import descent, design, maximisers, passes, proposer, repairs, span, train
-from advsvm.trainers.families import first_moment, second_moment
+from advsvm.trainers import descent, design, passes, proposer, repairs, span, train
+from advsvm.trainers.families import covariance, first_moment, second_moment, variance
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 
@@ -130,8 +130,7 @@ PARTICULAR_FAULTS = {
         )
     ],
     "maximiser": lambda m: [
-        spoil(m, maximisers, name, lambda P: P[:, ::-1])
-        for name in ("_under_variance", "_under_covariance")
+        spoil(m, module, "best_masses", lambda P: P[:, ::-1]) for module in (variance, covariance)
     ],
     "span": lambda m: spoil(m, span.SpanSpace, "weights", lambda W: 0.7 * W),
     "basis": lambda m: spoil(m, np.linalg, "qr", lambda qr: (qr[0], 0.7 * qr[1])),
@@ -302,7 +301,7 @@ def test_faults_in_the_classical_polish(kernel, fault, monkeypatch):
 
 def test_the_checker_imports_nothing_that_it_checks():
     allowed = ("advsvm.spec", "advsvm.errors", "advsvm.display", "advsvm.certify")
-    for path in Path(families.__file__).parent.glob("*.py"):
+    for path in Path(families.__file__).parent.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 name = getattr(node, "module", None) or node.names[0].name

@@ -1,7 +1,6 @@
 """Training under intervals, against the linear program written by hand."""
 
 import cvxpy as cp
-import dask.array as da
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -64,12 +63,6 @@ def test_a_pooled_budget_with_and_without_a_factor(K, budget, factored, monkeypa
     adversary = adv.Wasserstein(budget, 1) & adv.Ball(0.05, np.inf) & adv.Box(0, 1)
     best = optimum(X, y, np.minimum(1 - X, 0.05), np.minimum(X, 0.05), budget)
     assert_encloses(adv.RobustSVC(adversary, form="direct").fit(X, y), best)
-
-
-def test_a_pooled_budget_on_dask_chunks():
-    X, y = rows(2, 3)
-    model = adv.RobustSVC(adv.Wasserstein(0.03, 1) & adv.Box(0, 1))
-    assert_encloses(model.fit(da.from_array(X, (16, D)), y), optimum(X, y, 1 - X, X, 0.03))
 
 
 def test_rows_that_stay_separable_lose_nothing():

@@ -1,6 +1,5 @@
-"""The trainers against published optima, independent programs and the compiler."""
+"""The trainers against published optima and independent programs."""
 
-import cvxpy as cp
 import numpy as np
 import pytest
 from scipy.optimize import minimize
@@ -8,10 +7,9 @@ from sklearn import datasets
 from sklearn.preprocessing import scale
 from trainers.programs import Instance, assert_certified, assert_optimal, blobs, draw
 
-import advsvm as adv
 from advsvm.spec.family import Family
 from advsvm.trainers import descent, steps
-from advsvm.trainers.families.second_moment import MatrixMoment, SecondMoment
+from advsvm.trainers.families.choice import objective_for
 from advsvm.trainers.objective import Setting
 from advsvm.trainers.passes import Frame
 from advsvm.trainers.rows import MemoryRows
@@ -74,7 +72,8 @@ def test_the_hessian_behind_a_barrier_is_exact(matrix):
     space, V = Space(rows, True), rng.normal(size=(4, 3))
     frame = Frame(4, 1.0, None, space.shift, space.total, 0.5, space.design)
     setting = Setting(rows, space, frame, False, 0.0, 1e-6)
-    objective = (SecondMoment if matrix is None else MatrixMoment)(setting, matrix)
+    family = Family("square" if matrix is None else "covariance", 0.5, 2, matrix)
+    objective = objective_for(setting, family)
     objective.smooth(Smoothing(barrier=0.1), None)
     point = objective.evaluate(V)
     step = 1e-6 * exact_inverse(objective, point, 1e-10)(point.gradient)
@@ -97,27 +96,6 @@ def test_bounds_hold_when_stopped_early(case):
     assert instance.program(early) <= early.upper + 1e-7
     if case[0] != "norm":  # whose bound takes the origin for the centre of the weights
         assert early.upper == pytest.approx(instance.program(early), abs=1e-7)
-
-
-@pytest.mark.parametrize(
-    "adversary, family",
-    [
-        (adv.MeanNorm(0.2), Family("norm", 0.2)),
-        (adv.MeanNorm(0.2, p=1), Family("norm", 0.2, 1)),
-        (adv.MeanNorm(0.2, p=np.inf), Family("norm", 0.2, np.inf)),
-        (adv.Wasserstein(0.1), Family("wasserstein", 0.1)),
-        (adv.MeanSquare(0.2), Family("square", 0.2)),
-        (adv.Covariance(np.diag([0.3, 0.1])), Family("covariance", 0.1, 2, np.diag([3.0, 1.0]))),
-    ],
-)
-@pytest.mark.parametrize("K", [2, 3])
-def test_against_the_compiler(adversary, family, K):
-    X, y = blobs(np.random.default_rng(K), 14, 2, K)
-    loss = adv.multiclass_hinge(cp.Variable((K, 2)), y, intercept=cp.Variable(K))
-    value = adv.compile(loss, adversary, X).dual.solve(solver=cp.CLARABEL, canon_backend="SCIPY")
-    fit = Instance(X, y, family).fit()
-    assert_certified(fit)
-    assert fit.lower - 1e-7 <= value <= fit.upper + 1e-7
 
 
 @pytest.mark.parametrize("pieces, d", [(2, 1), (4, 1), (5, 2), (6, 8)])

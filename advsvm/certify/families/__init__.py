@@ -1,2 +1,2 @@
 """The checker of training under a `Family`, of kernels, and of the classical SVM. Start at
-``checker.py``; ``docs/trainers.md`` states what it proves."""
+``checker.py``; ``kinds/`` has what varies by adversary, and ``docs/trainers.md`` the theorem."""

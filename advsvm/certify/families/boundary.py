@@ -11,8 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from advsvm.certify.budget import AGREEMENT
+from advsvm.certify.families.kinds.table import proofs_for
 from advsvm.certify.lower import violation
-from advsvm.spec.evaluation import IntervalEvaluator, norm
+from advsvm.spec.evaluation import IntervalEvaluator
 from advsvm.spec.family import Family
 from advsvm.spec.interval import Array, Interval
 from advsvm.spec.limits import Limits
@@ -137,12 +138,8 @@ def _stretch(family: Family, limits: Limits, start: Array, rays: Array, masses: 
     moves = rays if family.units is None else family.units.measured(rays)
     if family.matrix is not None:
         moves = moves @ np.linalg.pinv(np.asarray(square_root(family.matrix))).T
-    lengths = norm(moves, family.p)
-    if family.kind == "ball":
-        return sigma / lengths.max(axis=2)
-    if family.kind in ("norm", "wasserstein"):
-        return sigma / np.vecdot(lengths, masses)
-    return np.sqrt(sigma / np.vecdot(lengths**2, masses))
+    proofs = proofs_for(family)
+    return (sigma / proofs.moment(moves, masses)) ** (1 / proofs.degree)
 
 
 def _stretch_within(limits: Limits, start: Array, rays: Array, masses: Array) -> Array:

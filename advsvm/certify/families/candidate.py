@@ -34,15 +34,8 @@ class Reply:
     """A strategy of the adversary, from which the lower bound is proved.
 
     ``masses(chunk)`` is ``(n, K)``: for each row, the probability that the adversary plays for
-    each class. ``guide`` says how it should move the rows, in the terms of ``moves.py``:
-
-    ============================ ==================================================
-    ``norm``                     nothing
-    ``wasserstein``              ``transfers``, if there are more than two classes
-    ``ball``, ``wasserstein2``   ``directions``
-    ``square``, or two classes   ``distances``
-    ``covariance``               ``positions``
-    ============================ ==================================================
+    each class. ``guide`` says how it should move the rows, in terms that each file of
+    ``kinds/`` defines for itself.
 
     Under `Limits` there are ``pushes(chunk)`` instead, ``(n, K, d)``: each mass times its move. A
     ridge is bounded by its tangent at ``model``.

@@ -13,11 +13,12 @@ import numpy as np
 from advsvm.certify.families import ridge
 from advsvm.certify.families.candidate import Classifier, Hints, Reply
 from advsvm.certify.families.kernel import FeatureSpace
+from advsvm.certify.families.kinds.table import proofs_for
 from advsvm.certify.families.lower import Minorant
-from advsvm.certify.families.moves import Moves, moves_of
+from advsvm.certify.families.moves import Moves
 from advsvm.certify.families.pushes import Pushes
 from advsvm.certify.families.rows import Rows, Survey
-from advsvm.certify.families.upper import Scores, upper_bound
+from advsvm.certify.families.upper import Loss, Scores
 from advsvm.certify.families.whitening import Whitening, slope_in_units, weights_in_units
 from advsvm.spec.family import Family
 from advsvm.spec.interval import EPS, Array, Interval
@@ -46,6 +47,7 @@ class Checker:
             symmetric = (family.matrix + family.matrix.T) / 2
             family, self.whitening = replace(family, matrix=symmetric), Whitening.of(symmetric)
         self.rows, self.family, self.kernel = rows, family, kernel
+        self.proofs = proofs_for(family)
         self.log, self.fit_intercept, self.alpha = log, fit_intercept, alpha
         self.survey = Survey.of(rows, family, may_centre=fit_intercept and kernel is None)
         self.lower = 0.0
@@ -75,13 +77,12 @@ class Checker:
     def _upper(self, model: Classifier, hints: Hints) -> float:
         family, (W, intercepts) = self.family, model.by_class()
         allowed = self.fit_intercept or not intercepts.any()
-        if self.log and not family.takes_log_loss(len(W)):
+        if self.log and not self.proofs.takes_log_loss(len(W)):
             return np.inf
         if not (allowed and np.isfinite(W).all() and np.isfinite(intercepts).all()):
             return np.inf
-        weights = exposed = Interval(W)
-        if hints.centre is not None and family.kind == "norm":
-            exposed = weights - hints.centre
+        weights = Interval(W)
+        exposed = self.proofs.exposed(weights, hints)
         if self.kernel is not None:
             weights, coordinates = self.kernel.values_and_coordinates(weights)
             if not exposed.exact:
@@ -90,11 +91,20 @@ class Checker:
         elif family.units is not None:
             exposed = weights_in_units(exposed, family.units)
         scores = Scores.of(weights, intercepts, self.survey.layout.centre)
-        bound = upper_bound(self.rows, self.survey, family, self.log, scores, exposed, hints)
+        bound = self._mean_loss(Loss.without_noise(scores, self.log), exposed, hints)
         if self.alpha:
             penalty = ridge.value(self.alpha, Interval(model.coef), self.kernel)
             bound = (bound + penalty) * (1 + EPS)
         return bound
+
+    def _mean_loss(self, loss: Loss, exposed: Interval, hints: Hints) -> float:
+        rows, survey = self.rows, self.survey
+        if survey.total_sigma > 0 and exposed.magnitude.any():
+            total = self.proofs.total_loss(rows, survey, loss, exposed, hints)
+        else:  # noise cannot change the loss
+            total = loss.total(rows, survey)
+        # No term is negative, so the errors of the two sums are relative ones.
+        return float(total / survey.total_weight * (1 + 2 * survey.rounding))
 
     def _lower_bounds(self, reply: Reply) -> Iterator[float]:
         """Along a direction with no noise, nothing limits the weights, and no move can cancel a
@@ -109,9 +119,9 @@ class Checker:
         if survey.occupied is not None and same_columns:
             # An empty column has no slope, so the adversary need not move along it.
             survey = replace(survey, layout=replace(survey.layout, columns=survey.occupied))
-            if guide is not None and family.guide_is_by_pair:
+            if guide is not None and self.proofs.guide_is_by_pair:
                 guide = guide[:, survey.occupied]
-        moves = moves_of(family, self.rows.n_classes, guide) if noisy else Moves()
+        moves = self.proofs.moves(self.rows.n_classes, guide) if noisy else Moves()
         minorant = Minorant.of(self.rows, survey, self.log, reply.masses, moves)
         if self.alpha or not noisy:
             yield self._without_moves(minorant, 1.0)

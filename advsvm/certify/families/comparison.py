@@ -16,6 +16,7 @@ import numpy as np
 
 from advsvm.certify.budget import AGREEMENT
 from advsvm.certify.families.boundary import same_boundary
+from advsvm.certify.families.kinds.table import PROOFS, proofs_for
 from advsvm.certify.families.rows import Matrix
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.evaluation import Evaluator
@@ -23,7 +24,7 @@ from advsvm.spec.family import Family
 from advsvm.spec.interval import Array
 from advsvm.spec.tracing import Constraint, trace
 
-PLAIN = ("norm", "square", "covariance", "wasserstein")
+PLAIN = tuple(kind for kind, proofs in PROOFS.items() if proofs.plain)
 
 MAX_ROWS = 6
 MAX_ENTRIES = 2**14
@@ -84,25 +85,18 @@ class _Probes:
 
     @classmethod
     def on(cls, family: Family, x: Array, row_data: Array | None) -> "_Probes":
-        n, d = x.shape
+        (n, d), proofs = x.shape, proofs_for(family)
         matrix = np.ones((1, 1)) if family.matrix is None else family.matrix
         budgets = np.broadcast_to(family.sigma, n)[:, None, None] * matrix.ravel()
 
-        first_moment = family.kind in ("norm", "wasserstein")
-        unit = budgets.max(axis=2) if first_moment else np.sqrt(budgets.max(axis=2))
+        unit = budgets.max(axis=2) ** (1 / proofs.degree)
         unit = np.maximum(unit, LEAST_STEP * np.abs(x).max(axis=1, keepdims=True))
         steps = np.where(unit > 0, unit, 1.0) * STEPS
         if STEEP < family.p < np.inf:
             steps = np.sign(steps)
         atoms = x[:, None, None] + steps[:, :, None, None] * _directions(d)
         moves = atoms - x[:, None, None]
-
-        if first_moment:
-            moments = np.linalg.norm(moves, family.p, axis=3)[:, :, None] @ MASSES
-        elif family.kind == "square":
-            moments = np.vecdot(moves, moves)[:, :, None] @ MASSES
-        else:
-            moments = ((moves.mT * MASSES) @ moves).reshape(*steps.shape, -1)
+        moments = proofs.written_moments(moves, MASSES)
 
         count = len(STEPS)
         leaves = {"xbar": atoms.reshape(-1, 2, d), "x": x.repeat(count, axis=0)[:, None]}
@@ -110,8 +104,7 @@ class _Probes:
             leaves["row_data"] = row_data.repeat(count, axis=0)[:, None]
         evaluate = Evaluator(leaves, np.broadcast_to(MASSES, (steps.size, 2)), None)
         mean_sizes = (steps + unit)[:, :, None]
-        pooled = family.kind == "wasserstein"
-        return cls(pooled, evaluate, MASSES @ moves, mean_sizes, moments, budgets)
+        return cls(proofs.pooled, evaluate, MASSES @ moves, mean_sizes, moments, budgets)
 
     def role(self, constraint: Constraint) -> str | None:
         """``"budget"`` or ``"mean"``, if the constraint's values are those of that one."""

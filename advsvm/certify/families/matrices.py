@@ -127,3 +127,12 @@ def square_factor(products: Interval) -> Array:
             return factor
         ridge *= 8
     raise np.linalg.LinAlgError("No factor could be proved large enough.")
+
+
+def pair_distances(W: Interval, q: float) -> Array:
+    """No less than ``‖w_j - w_k‖_q`` for each two classes."""
+    K = W.shape[0]
+    table = np.zeros((K, K))
+    for k in range(1, K):  # a class at a time, since the rows may be very long
+        table[k - 1, k:] = row_lengths(W[k:] - W[k - 1], q)
+    return table + table.T

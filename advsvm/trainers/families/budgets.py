@@ -13,10 +13,10 @@ import numpy as np
 
 from advsvm.certify.budget import SPARE_BUDGET_SHARE
 from advsvm.certify.families.candidate import Hints, Reply
-from advsvm.spec.limits import Limits
+from advsvm.spec.family import Family
 from advsvm.trainers.families import row_queries
-from advsvm.trainers.families.balancing import Balancing
 from advsvm.trainers.families.pooled import PooledPrice
+from advsvm.trainers.families.row_balancing import Balancing
 from advsvm.trainers.families.row_dual import Stage
 from advsvm.trainers.families.row_objective import RowObjective, RowPoint
 from advsvm.trainers.families.row_queries import RowQuery
@@ -54,9 +54,14 @@ BALANCING_COST = 5
 
 
 class Budgets(RowObjective):
-    def __init__(self, setting: Setting, limits: Limits) -> None:
-        super().__init__(setting, FIRST_BLUR, SHARPENING)
-        self.setting, self.price = setting, PooledPrice(FIRST_PRICE) if limits.pooled else None
+    @classmethod
+    def accepts(cls, setting: Setting, family: Family) -> bool:
+        return family.limits is not None
+
+    def __init__(self, setting: Setting, family: Family) -> None:
+        super().__init__(setting, family, FIRST_BLUR, SHARPENING)
+        self.setting, self.family = setting, family
+        self.price = PooledPrice(FIRST_PRICE) if family.limits and family.limits.pooled else None
         movable = self.rows.reduce(row_queries.movable)
         self.has_tails = movable["tails"] > 0
         self.frozen = None if movable["columns"].all() else np.flatnonzero(movable["columns"] == 0)
@@ -68,7 +73,9 @@ class Budgets(RowObjective):
         variance = self.rows.reduce(row_queries.typical_variance)["variance"] / self.space.total
         least = LEAST_PROXY_VARIANCE * np.sum(self.space.scale[:-1] ** 2)
         frame = replace(self.frame, sigma=max(variance, least))
-        proxy = SecondMoment(replace(self.setting, frame=frame, log=False), None)
+        proxy = SecondMoment(
+            replace(self.setting, frame=frame, log=False), Family("square", frame.sigma)
+        )
         stages = Stages(proxy, V)
         for _ in range(PROXY_STEPS):
             stages.step(PROXY_GAP)
@@ -114,7 +121,8 @@ class Budgets(RowObjective):
         return self.forecast(point) >= max(target, point.upper - self.tol * max(1, point.upper))
 
     def replies(self, point: RowPoint) -> Iterator[Reply]:
-        balancing = Balancing(self.setting, cast(RowQuery, point.query), self.serial, self.blur)
+        origin = cast(RowQuery, point.query)
+        balancing = Balancing(self.setting, self.family, origin, self.serial, self.blur)
         reply, self.serial = balancing.balanced_reply(), balancing.serial
         if reply is not None:
             yield reply

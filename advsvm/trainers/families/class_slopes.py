@@ -13,3 +13,8 @@ def net_inflow(flows: np.ndarray) -> np.ndarray:
     """The transpose of `slopes_of`: what each class receives in each column, less what it sends."""
     net = flows.sum(axis=0) - flows.sum(axis=1)
     return net if len(net) > 2 else net[1:]
+
+
+def net_pushes(by_label: np.ndarray) -> np.ndarray:
+    """A push for class ``k`` on label ``y`` adds to the gradient of ``k``, and takes from ``y``."""
+    return net_inflow(by_label * (1 - np.eye(len(by_label)))[:, :, None])

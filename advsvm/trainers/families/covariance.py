@@ -23,6 +23,13 @@ MAX_RISE, MAX_FALL = 1.8, 60
 """Limits on a relative step ``r``. A weight is divided by ``(1 - r/2)²``, so it can grow a
 hundredfold, or fall a thousandfold."""
 
+SMOOTHINGS = (1e-4, 1e-8, 1e-11)
+"""Of `best_masses`, in units of the loss, or of its noise if that is larger. Newton's method needs
+a near start, so each stage starts the next."""
+
+DAMPING = 1e-3
+"""Classes with equal weights can trade mass freely, and long steps that way upset the others."""
+
 
 @dataclass
 class Covariance(Loss):
@@ -172,3 +179,16 @@ class Variance(Covariance):
         own = arms[..., None] * arms[:, :, None] / r
         growth = np.einsum("nk,nkij->nij", P, own)[:, None]
         return own - np.vecdot(C, C)[..., None, None] * growth / (2 * r**2), growth / np.sqrt(r)
+
+
+def best_masses(pieces: np.ndarray, positions: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+    """The `Maximiser` under a bound on the covariance."""
+    basis, lengths, _ = np.linalg.svd(positions - positions.mean(axis=0), full_matrices=False)
+    masses = np.zeros(pieces.shape)
+    # Dividing a row's pieces and its noise alike changes no mass.
+    unit = np.maximum(np.sqrt(sigma) * lengths.max(), 1.0)
+    labels, weights = np.zeros(len(pieces), int), np.ones(len(pieces))
+    rows = RowState(pieces / unit[:, None], masses, masses, labels, weights, sigma / unit**2)
+    for smoothing in SMOOTHINGS:
+        Covariance(basis, lengths**2, smoothing, smoothing, DAMPING).reply(rows)
+    return rows.P

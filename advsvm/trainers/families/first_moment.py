@@ -9,9 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from advsvm.spec.family import Family
+from advsvm.trainers.cancelling import Cancelling
 from advsvm.trainers.families.norms import Smoothed
 from advsvm.trainers.families.pair_norms import PairNorms, add_products, as_models, differences
-from advsvm.trainers.objective import Objective, Point, Setting, Ties
+from advsvm.trainers.objective import Setting, State, Ties, has_part
+from advsvm.trainers.point import Point
 from advsvm.trainers.simplex import project, soft_max
 from advsvm.trainers.smoothing import Smoothing
 
@@ -29,21 +31,26 @@ STIFFNESS = 0.3
 class Penalty:
     """The smoothed penalty at one model.
 
-    The maximum's Hessian is ``diag(give) - give give' / sum(give)`` along the directions ``stiff``.
+    The maximum's Hessian is ``diag(c) - cc' / sum(c)`` along the directions ``stiff``. The
+    ``compliance`` ``c`` says how fast each ``lam`` would follow its norm, if their sum were free.
     """
 
     value: float
     upper: float
     proximal: float
     lam: np.ndarray
-    give: np.ndarray
+    compliance: np.ndarray
     stiff: np.ndarray
     norms: Smoothed
 
 
-class FirstMoment(Objective[Penalty]):
+class FirstMoment(Cancelling[Penalty]):
+    @classmethod
+    def accepts(cls, setting: Setting, family: Family) -> bool:
+        return family.kind in ("norm", "wasserstein")
+
     def __init__(self, setting: Setting, family: Family) -> None:
-        super().__init__(setting)
+        super().__init__(setting, family)
         K, sigma = self.frame.n_classes, self.frame.sigma
         self.sees_common, self.p = family.kind == "norm", family.p
         if K == 2:
@@ -57,6 +64,14 @@ class FirstMoment(Objective[Penalty]):
         self.norms = PairNorms(A, sigma, family.q, self.space)
         self.inverse = inverse / sigma  # the transposed pseudo-inverse
         self.lam = np.full(len(A), 1 / len(A))
+
+    def notes(self) -> State:
+        return {**super().notes(), "lam": self.lam}
+
+    def resume(self, notes: State) -> None:
+        super().resume(notes)
+        if has_part(notes, "lam", self.lam.shape):
+            self.lam = notes["lam"]
 
     def smooth(self, smoothing: Smoothing, point: Point[Penalty] | None) -> None:
         super().smooth(smoothing, point)
@@ -108,16 +123,16 @@ class FirstMoment(Objective[Penalty]):
     def add_hessian(self, point: Point[Penalty], H: np.ndarray) -> None:
         penalty, active = point.detail, point.detail.lam > 0
         self.norms.add_hessian(penalty.norms, penalty.lam, H)
-        give = penalty.give[active]
-        if len(give) > 1:
+        compliance = penalty.compliance[active]
+        if len(compliance) > 1:
             vectors = as_models(self.norms.A[active], penalty.stiff[active])
-            vectors -= give @ vectors / give.sum()
-            add_products(H, give[:, None] * vectors, vectors)
+            vectors -= compliance @ vectors / compliance.sum()
+            add_products(H, compliance[:, None] * vectors, vectors)
 
     def loss_product(self, point: Point[Penalty], U: np.ndarray) -> np.ndarray:
-        penalty, W, give = point.detail, U[:, :-1], point.detail.give
+        penalty, W, compliance = point.detail, U[:, :-1], point.detail.compliance
         rates = self.norms.rates(penalty.stiff, W)
-        rates = give * (rates - give @ rates / give.sum())
+        rates = compliance * (rates - compliance @ rates / compliance.sum())
         image = super().loss_product(point, U)
         image[:, :-1] += (self.norms.A.T * rates) @ penalty.stiff
         image[:, :-1] += self.norms.product(penalty.norms, penalty.lam, W)
@@ -129,10 +144,10 @@ class FirstMoment(Objective[Penalty]):
     def ties(self, point: Point[Penalty]) -> Ties | None:
         """The norms that tie for the maximum, and the curvature that keeps them equal."""
         active = point.detail.lam > 0
-        give = point.detail.give[active]
-        if not 1 < len(give) <= MAX_TIES:
+        compliance = point.detail.compliance[active]
+        if not 1 < len(compliance) <= MAX_TIES:
             return None
-        laplacian = np.diag(give) - np.outer(give, give) / give.sum()
+        laplacian = np.diag(compliance) - np.outer(compliance, compliance) / compliance.sum()
         return Ties(self.norms.A[active], point.detail.stiff[active], laplacian)
 
 
@@ -142,7 +157,9 @@ def _soft_peak(U: np.ndarray, barrier: float) -> Penalty:
     (value,), P = soft_max(np.append(U, -U)[None], mu)
     up, down = P.reshape(2, *U.shape)
     lam, h, signed = np.sum(up + down, axis=1), (up**2 + down**2) / mu, (up**2 - down**2) / mu
-    give, column = h.sum(axis=1), lam[:, None]
-    u = signed / np.sqrt(give * lam)[:, None]
+    compliance, column = h.sum(axis=1), lam[:, None]
+    u = signed / np.sqrt(compliance * lam)[:, None]
     rows = Smoothed(np.abs(U).max(axis=1), 0.0, (up - down) / column, h / column, u)
-    return Penalty(value, rows.values.max(), 0.0, lam, give, signed / give[:, None], rows)
+    return Penalty(
+        value, rows.values.max(), 0.0, lam, compliance, signed / compliance[:, None], rows
+    )

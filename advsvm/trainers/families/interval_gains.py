@@ -52,7 +52,7 @@ class ShareRule:
         values = shares * slopes - (shares - self.anchor) ** 2 / (2 * self.stiffness)
         return Gains(price, slopes, values, shares, target - shares)
 
-    def give(self, gains: Gains, blur: float) -> np.ndarray:
+    def compliance(self, gains: Gains, blur: float) -> np.ndarray:
         """The derivative of each share in its slope. So that Newton's steps see a kink coming, a
         share that is within about ``blur`` of leaving its limit has some already."""
         return self.stiffness * blur**2 / (blur**2 + gains.beyond**2)

@@ -66,14 +66,16 @@ def room_of(chunk: Chunk) -> Room:
     return chunk.state["room"]
 
 
-def survey(chunk: Chunk) -> Sums:
-    """The weighted sum of each column's widths, and whether some interval leaves out its row."""
+def displaced(chunk: Chunk) -> Sums:
+    """Whether some interval leaves out its row."""
     up, down = room_of(chunk)
-    widths = up + down
-    return {
-        "widths": chunk.weights.sum() * widths[0] if len(widths) == 1 else chunk.weights @ widths,
-        "displaced": int(up.min(initial=0.0) < 0 or down.min(initial=0.0) < 0),
-    }
+    return {"displaced": int(up.min(initial=0.0) < 0 or down.min(initial=0.0) < 0)}
+
+
+def widths(chunk: Chunk) -> Sums:
+    """The weighted sum of each column's widths."""
+    each = np.add(*room_of(chunk))
+    return {"widths": chunk.weights.sum() * each[0] if len(each) == 1 else chunk.weights @ each}
 
 
 def repaired_sums(chunk: Chunk, query: IntervalQuery, repair: repairs.Repair) -> Sums:

@@ -15,8 +15,9 @@ import numpy as np
 
 from advsvm.certify.budget import RESERVE_SHARE
 from advsvm.certify.families.candidate import Hints, Reply
-from advsvm.spec.limits import Budget
+from advsvm.spec.family import Family
 from advsvm.trainers import repairs
+from advsvm.trainers.cancelling import Cancelling
 from advsvm.trainers.cholesky import MAX_WEIGHTS
 from advsvm.trainers.families import interval_passes, interval_ties
 from advsvm.trainers.families.class_slopes import net_inflow, slopes_of
@@ -24,7 +25,8 @@ from advsvm.trainers.families.interval_gains import Gains, ShareRule
 from advsvm.trainers.families.interval_passes import IntervalQuery, Moves
 from advsvm.trainers.families.pair_norms import add_products
 from advsvm.trainers.laplacians import cancelling_drops, column_laplacians
-from advsvm.trainers.objective import Objective, Point, Setting
+from advsvm.trainers.objective import Setting
+from advsvm.trainers.point import Point
 from advsvm.trainers.smoothing import Smoothing
 
 FIRST_SIZE = 0.1
@@ -36,8 +38,8 @@ column's own size. Like the blur, they took the fewest steps on the benchmark's 
 
 FIRST_BLUR, MOST_BLUR, LEAST_BLUR = 0.05, 3.0, 1e-100
 SHARPENING, MOST_BLURRING = 0.4, 3
-"""The blur of `ShareRule.give` acts as a trust region. A full step sharpens it, and a short step
-blurs it by as much as that step was cut."""
+"""The blur of `ShareRule.compliance` acts as a trust region. A full step sharpens it, and a short
+step blurs it by as much as that step was cut."""
 
 ALWAYS_FACTORED = 2000
 """With fewer weights, conjugate gradients cost more in steps than they save."""
@@ -68,13 +70,21 @@ class Detail:
 IntervalPoint = Point[Detail]
 
 
-class Intervals(Objective[Detail]):
+class Intervals(Cancelling[Detail]):
     """``widths`` has the mean width of each column's intervals, which all hold their rows."""
 
     max_factored, closes_softly = MAX_WEIGHTS, True
 
-    def __init__(self, setting: Setting, widths: np.ndarray, pooled: Budget | None) -> None:
-        super().__init__(setting)
+    @classmethod
+    def accepts(cls, setting: Setting, family: Family) -> bool:
+        if family.kind != "intervals":
+            return False
+        return not setting.rows.reduce(interval_passes.displaced)["displaced"]
+
+    def __init__(self, setting: Setting, family: Family) -> None:
+        super().__init__(setting, family)
+        widths = self.rows.reduce(interval_passes.widths)["widths"] / self.space.total
+        pooled = family.limits.pooled if family.limits else None
         self.newton, self.widths, self.pooled, self.blur = True, widths, pooled, FIRST_BLUR
         self.matrix_free = self.frame.n_classes * len(widths) > ALWAYS_FACTORED
         self.frozen = None if widths.all() else np.flatnonzero(widths == 0)
@@ -191,8 +201,8 @@ class Intervals(Objective[Detail]):
     def _links(self, point: IntervalPoint) -> np.ndarray:
         """The curvature in each slope, at fixed masses."""
         if point.detail.links is None:
-            give = self.rule.give(point.detail.gains, self.blur)
-            point.detail.links = point.sums["capacities"] * give
+            compliance = self.rule.compliance(point.detail.gains, self.blur)
+            point.detail.links = point.sums["capacities"] * compliance
         return point.detail.links
 
     def _column_hessians(self, point: IntervalPoint) -> np.ndarray:

@@ -103,7 +103,7 @@ class Atoms(NamedTuple):
     masses: Array
     moves: Array
     levels: Array
-    give: Array
+    compliance: Array
     """The derivative of each entry of a move in its own slope, at a fixed ``bend``."""
     bend: Array
     """Each atom's curvature that stands for the norm or the ball."""
@@ -118,9 +118,9 @@ class Atoms(NamedTuple):
     @classmethod
     def empty(cls, pieces: int, count: int, d: int) -> "Atoms":
         masses, levels, bend, coupling = np.zeros((4, count))
-        moves, give = np.zeros((2, count, d))
+        moves, compliance = np.zeros((2, count, d))
         logs, columns = np.zeros((3, pieces)), np.zeros((8, d))
-        return cls(masses, moves, levels, give, bend, coupling, logs, columns)
+        return cls(masses, moves, levels, compliance, bend, coupling, logs, columns)
 
 
 ANCHOR, MASS, PRIOR = range(3)
@@ -168,7 +168,7 @@ def find_levels(row: Row, unknowns: Array, atoms: Atoms) -> None:
             length = _radial_move(row, atoms, m, norm_price)
         else:
             atoms.bend[m] = 0.0
-            _move(columns, row.threshold, row.anchors[m], 0.0, atoms.moves[m], atoms.give[m])
+            _move(columns, row.threshold, row.anchors[m], 0.0, atoms.moves[m], atoms.compliance[m])
         gain = _gain(columns, row.threshold, row.anchors[m], atoms.moves[m])
         atoms.levels[m] = row.scores[k] + gain - norm_price * length
 
@@ -219,7 +219,7 @@ def _total_prices(row: Row, unknowns: Array, prices: Array) -> tuple[float, bool
 
 @subroutine
 def _move(
-    columns: Array, threshold: Array, anchor: Array, bend: float, move: Array, give: Array
+    columns: Array, threshold: Array, anchor: Array, bend: float, move: Array, compliance: Array
 ) -> None:
     """The best move if ``bend / 2`` prices its squared length, and its derivative."""
     for j in range(len(move)):
@@ -229,12 +229,14 @@ def _move(
         # The size of the move is convex in the slope: one line inside Huber's threshold, and a
         # steeper one outside.
         curvature = soft + 2 * columns[SQUARE, j] + bend * columns[ROOT, j]
-        outer_give, inner_give = 1 / curvature, 1 / (curvature + huber)
-        outer, inner = (excess - huber * threshold[j]) * outer_give, excess * inner_give
+        outer_compliance, inner_compliance = 1 / curvature, 1 / (curvature + huber)
+        outer, inner = (excess - huber * threshold[j]) * outer_compliance, excess * inner_compliance
         free = np.copysign(max(inner, outer), slope)
         responds = (free >= low) & (free <= high) & (low < high) & (abs(slope) >= absolute)
         move[j] = min(max(free, low), high)
-        give[j] = (outer_give if outer > inner else inner_give) if responds else 0.0
+        compliance[j] = (
+            (outer_compliance if outer > inner else inner_compliance) if responds else 0.0
+        )
 
 
 @subroutine
@@ -245,7 +247,7 @@ def _radial_move(row: Row, atoms: Atoms, m: int, norm_price: float) -> float:
     or the length is the radius. As in trust-region methods, the reciprocal of that equation is
     nearly linear, in ``1 / bend`` or in ``bend``. That unknown is ``x``.
     """
-    is_norm, move, give = norm_price > 0, atoms.moves[m], atoms.give[m]
+    is_norm, move, compliance = norm_price > 0, atoms.moves[m], atoms.compliance[m]
     target = norm_price if is_norm else 1.0
     least = 1 / PINNED if is_norm else 0.0
     x = least
@@ -254,12 +256,12 @@ def _radial_move(row: Row, atoms: Atoms, m: int, norm_price: float) -> float:
     below, above, length, fall = -1.0, np.inf, 0.0, 0.0
     for _ in range(MAX_ROOT_STEPS):
         atoms.bend[m] = bend = 1 / x if is_norm else x
-        _move(atoms.columns, row.threshold, row.anchors[m], bend, move, give)
+        _move(atoms.columns, row.threshold, row.anchors[m], bend, move, compliance)
         squared_length, fall = 0.0, 0.0  # how fast half of that falls as the bend grows
         for j in range(len(move)):
             weighted = atoms.columns[ROOT, j] * move[j]
             squared_length += weighted * move[j]
-            fall += give[j] * weighted * weighted
+            fall += compliance[j] * weighted * weighted
         length = np.sqrt(squared_length)
         if is_norm:
             error, rate = x / length - 1 / target, (1 - bend * fall / squared_length) / length

@@ -54,7 +54,7 @@ class Scratch(NamedTuple):
     unknowns: Array
     active: Array
     """The pieces that have mass, other than the label's."""
-    gives: Array
+    cross: Array
     """``(2, L, d)``: each piece's line of the Hessian against a column's two unknowns."""
     lines: Array
     """``(order, L, width)``: the core's lines against the slopes and the scores."""
@@ -140,7 +140,7 @@ def _gather(
             _blur(row, scratch.unknowns, atoms)
         order = linearise(row, scratch.unknowns, temperature, atoms, system, DAMPING, faint)
         active = scratch.active[:count]
-        _add_blocks(atoms, system, active, faint, weight, scratch.gives, by_column[label])
+        _add_blocks(atoms, system, active, faint, weight, scratch.cross, by_column[label])
         _core_lines(row, atoms, system, order, active, X[i], bias, columns, scratch)
         _emit(system, order, active, label, weight, scratch, terms)
     return len(batch.rows)
@@ -167,8 +167,8 @@ def _blur(row: Row, unknowns: Array, atoms: Atoms) -> None:
                 width if width < np.inf else np.sqrt(row.stage.eps / (d * soft))
             )
             near = reach * reach / (reach * reach + (excess / curvature) ** 2 + 1e-300)
-            held = (atoms.give[m, j] == 0) & (atoms.coupling[m] == 0)
-            atoms.give[m, j] = near / curvature if held else atoms.give[m, j]
+            held = (atoms.compliance[m, j] == 0) & (atoms.coupling[m] == 0)
+            atoms.compliance[m, j] = near / curvature if held else atoms.compliance[m, j]
 
 
 @subroutine
@@ -178,29 +178,31 @@ def _add_blocks(
     active: Array,
     faint: float,
     weight: float,
-    gives: Array,
+    cross: Array,
     out: Array,
 ) -> None:
-    """Add each column's matrix on the pieces to ``out``, and fill in `Scratch.gives`."""
-    (_, K, d), inverse = gives.shape, system.blocks
+    """Add each column's matrix on the pieces to ``out``, and fill in `Scratch.cross`."""
+    (_, K, d), inverse = cross.shape, system.blocks
     for a in range(len(active)):
         k = active[a]
-        fill(gives[0, k], 0.0)
-        fill(gives[1, k], 0.0)
+        fill(cross[0, k], 0.0)
+        fill(cross[1, k], 0.0)
         for m in range(k, len(atoms.masses), K):
             for j in range(d if m >= K or atoms.masses[m] >= faint else 0):
-                gives[0, k, j] += atoms.masses[m] * atoms.give[m, j]
-                gives[1, k, j] += atoms.masses[m] * atoms.give[m, j] * system.marginal[m, EACH, j]
+                cross[0, k, j] += atoms.masses[m] * atoms.compliance[m, j]
+                cross[1, k, j] += (
+                    atoms.masses[m] * atoms.compliance[m, j] * system.marginal[m, EACH, j]
+                )
     for a in range(len(active)):
         k = active[a]
         for j in range(d):
-            out[k, k, j] += weight * gives[0, k, j]
+            out[k, k, j] += weight * cross[0, k, j]
         for b in range(len(active) if system.has_unknowns else 0):
             other = active[b]
             for j in range(d):
-                first = inverse[0, j] * gives[0, other, j] + inverse[1, j] * gives[1, other, j]
-                second = inverse[1, j] * gives[0, other, j] + inverse[2, j] * gives[1, other, j]
-                out[k, other, j] -= weight * (gives[0, k, j] * first + gives[1, k, j] * second)
+                first = inverse[0, j] * cross[0, other, j] + inverse[1, j] * cross[1, other, j]
+                second = inverse[1, j] * cross[0, other, j] + inverse[2, j] * cross[1, other, j]
+                out[k, other, j] -= weight * (cross[0, k, j] * first + cross[1, k, j] * second)
 
 
 @subroutine
@@ -216,7 +218,7 @@ def _core_lines(
     scratch: Scratch,
 ) -> None:
     """Fill in `Scratch.lines`, with the blocks eliminated."""
-    (K, d), count, gives = row.slopes.shape, len(atoms.masses), scratch.gives
+    (K, d), count, cross = row.slopes.shape, len(atoms.masses), scratch.cross
     sums, radial = len(row.unknown) - 2 * d, SURELY
     for t in range(len(row.function)):
         radial = row.budget[t] if row.function[t] == ROOT else radial
@@ -229,7 +231,7 @@ def _core_lines(
             fill(line, 0.0)
             for j in range(d):
                 part[j] = (
-                    -system.solved[a, j] * gives[0, k, j] - system.solved[a, d + j] * gives[1, k, j]
+                    -system.solved[a, j] * cross[0, k, j] - system.solved[a, d + j] * cross[1, k, j]
                 )
             for m in range(k, count, K):
                 mass = atoms.masses[m]
@@ -243,10 +245,10 @@ def _core_lines(
                 elif spoke == count + m:  # of its length
                     scale = np.sqrt(mass * abs(atoms.coupling[m]))
                     for j in range(d):
-                        part[j] += scale * atoms.give[m, j] * system.marginal[m, radial, j]
+                        part[j] += scale * atoms.compliance[m, j] * system.marginal[m, radial, j]
                 elif a <= sums and (m >= K or mass >= row.stage.faint):
                     for j in range(d):
-                        part[j] += mass * atoms.give[m, j] * system.marginal[m, a - 1, j]
+                        part[j] += mass * atoms.compliance[m, j] * system.marginal[m, a - 1, j]
             for j in range(d):
                 line[columns[j]] += part[j]
 

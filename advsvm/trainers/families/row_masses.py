@@ -184,7 +184,12 @@ def _newton_step(row: Row, atoms: Atoms, system: System, order: int) -> float:
 def _solve_columns(row: Row, atoms: Atoms, beta: Array, prices: Array) -> None:
     """Each column's multipliers. A move is ``(target - β) / (2 curvature)``: so
     ``β`` is the mean target, and the curvature is the least that keeps the variance in bounds."""
-    masses, weights, columns, targets = atoms.masses, row.weights[0], atoms.columns, atoms.give
+    masses, weights, columns, targets = (
+        atoms.masses,
+        row.weights[0],
+        atoms.columns,
+        atoms.compliance,
+    )
     soft, variance = columns[SOFT], columns[SLOPE]
     set_softness(row, 0, soft)
     fill(beta, 0.0)

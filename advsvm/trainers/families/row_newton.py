@@ -229,20 +229,20 @@ def linearise(
             radial = row.budget[t] if row.function[t] == ROOT else radial
 
         for j in range(d):
-            give, own = mass * atoms.give[m, j], marginal[EACH, j]
+            compliance, own = mass * atoms.compliance[m, j], marginal[EACH, j]
             gradient[j] -= mass * atoms.moves[m, j]
             gradient[d + j] -= mass * costs[EACH, j]
-            blocks[0, j] += give
-            blocks[1, j] += give * own
-            blocks[2, j] += give * own * own
+            blocks[0, j] += compliance
+            blocks[1, j] += compliance * own
+            blocks[2, j] += compliance * own * own
         for b in range(sums):
             gradient[2 * d + b] -= mass * _total(costs[b])
             for j in range(d):
-                give = mass * atoms.give[m, j] * marginal[b, j]
-                lines[1 + b, j] += give
-                lines[1 + b, d + j] += give * marginal[EACH, j]
+                compliance = mass * atoms.compliance[m, j] * marginal[b, j]
+                lines[1 + b, j] += compliance
+                lines[1 + b, d + j] += compliance * marginal[EACH, j]
             for c in range(sums):
-                core[1 + b, 1 + c] += mass * _product(atoms.give[m], marginal[b], marginal[c])
+                core[1 + b, 1 + c] += mass * _product(atoms.compliance[m], marginal[b], marginal[c])
 
         if m < pieces:
             # Each spoke is scaled so that its coefficient in the Hessian is 1 or -1.
@@ -260,10 +260,10 @@ def linearise(
             scale = np.sqrt(mass * abs(atoms.coupling[m]))
             _new_spoke(core, order)
             for j in range(d):
-                lines[order, j] = scale * atoms.give[m, j] * marginal[radial, j]
+                lines[order, j] = scale * atoms.compliance[m, j] * marginal[radial, j]
                 lines[order, d + j] = lines[order, j] * marginal[EACH, j]
             for b in range(sums):
-                along = scale * _product(atoms.give[m], marginal[radial], marginal[b])
+                along = scale * _product(atoms.compliance[m], marginal[radial], marginal[b])
                 core[1 + b, order] = core[order, 1 + b] = along
             core[order, order] = -1.0 if atoms.coupling[m] > 0 else 1.0
             system.spokes[order - sums - 1] = count + m

@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from advsvm.spec.family import Family
 from advsvm.trainers import passes
 from advsvm.trainers.cholesky import MAX_WEIGHTS
 from advsvm.trainers.families import row_queries
 from advsvm.trainers.families.pair_norms import add_products
 from advsvm.trainers.families.row_queries import RowQuery
-from advsvm.trainers.objective import Objective, Point, Setting
+from advsvm.trainers.objective import Objective, Setting
+from advsvm.trainers.point import Point
 
 MOST_BLUR = 10.0
 """The Hessian's blur, in widths of an interval, doubles after a short step, up to this."""
@@ -20,10 +22,10 @@ class RowObjective(Objective[np.ndarray | None]):
     """A full step multiplies the ``blur`` by ``sharpening``."""
 
     matrix_free, max_factored = False, MAX_WEIGHTS
-    estimates_hold, passes_are_dear = False, True
+    estimates_hold, passes_are_costly = False, True
 
-    def __init__(self, setting: Setting, blur: float, sharpening: float) -> None:
-        super().__init__(setting)
+    def __init__(self, setting: Setting, family: Family, blur: float, sharpening: float) -> None:
+        super().__init__(setting, family)
         self.piecewise, self.newton = False, True
         self.blur, self.sharpening = blur, sharpening
 

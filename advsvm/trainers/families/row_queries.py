@@ -9,7 +9,7 @@ from scipy.special import entr
 from advsvm.certify.families.candidate import RowDuals
 from advsvm.trainers import passes
 from advsvm.trainers.design import Design
-from advsvm.trainers.families.class_slopes import net_inflow, slopes_of
+from advsvm.trainers.families.class_slopes import net_pushes, slopes_of
 from advsvm.trainers.families.row_dual import SURELY, Stage
 from advsvm.trainers.families.row_hessian import rows_hessian
 from advsvm.trainers.families.row_solver import Batch, Pieces, RowSolver, Strategy, cooled
@@ -76,11 +76,6 @@ class RowQuery(passes.Query):
             "entropy": entropy @ weights,
             **passes.linearised(self, rows, design),
         }
-
-
-def net_pushes(by_label: np.ndarray) -> np.ndarray:
-    """A push for class ``k`` on label ``y`` adds to the gradient of ``k``, and takes from ``y``."""
-    return net_inflow(by_label * (1 - np.eye(len(by_label)))[:, :, None])
 
 
 def solver_of(chunk: Chunk) -> RowSolver:

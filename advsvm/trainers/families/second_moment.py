@@ -9,13 +9,18 @@ from typing import cast
 import numpy as np
 from scipy.linalg import helmert
 
+from advsvm.certify.families.candidate import Hints, Maximiser
 from advsvm.certify.families.whitening import Whitening
+from advsvm.spec.family import Family
 from advsvm.trainers import passes
+from advsvm.trainers.cancelling import Cancelling
+from advsvm.trainers.families import covariance, variance
 from advsvm.trainers.families.covariance import Covariance, Variance
 from advsvm.trainers.families.variance import Square
 from advsvm.trainers.laplacians import solve_laplacian
 from advsvm.trainers.losses import Loss
-from advsvm.trainers.objective import Objective, Point, Setting
+from advsvm.trainers.objective import Setting
+from advsvm.trainers.point import Point
 from advsvm.trainers.rows import Chunk, Sums
 
 SETTLED = 0.3
@@ -28,18 +33,26 @@ INNER_BARRIER = 0.01
 """The share of a stage's ``eps`` that keeps each row's masses inside the simplex."""
 
 
-class SecondMoment(Objective[None]):
+class SecondMoment(Cancelling[None]):
     """A bound on the variance. With two classes it may be in the ``metric`` of a covariance."""
 
     has_tails = True
 
-    def __init__(self, setting: Setting, metric: np.ndarray | None) -> None:
-        super().__init__(setting)
+    @classmethod
+    def accepts(cls, setting: Setting, family: Family) -> bool:
+        return family.kind in ("square", "covariance")
+
+    @classmethod
+    def maximiser(cls, family: Family) -> Maximiser | None:
+        return variance.best_masses if family.kind == "square" else None
+
+    def __init__(self, setting: Setting, family: Family) -> None:
+        super().__init__(setting, family)
         self.piecewise = self.newton = False
-        self.metric = metric
+        self.family, self.metric = family, family.matrix
         self.largest = max(self.space.facts["max_sigma"], self.frame.sigma)
-        if metric is not None:
-            whitening = Whitening.of(metric)
+        if self.metric is not None:
+            whitening = Whitening.of(self.metric)
             self.root, self.unroot = whitening.root, whitening.white
             self.frozen = whitening.frozen if whitening.frozen.size else None
 
@@ -77,6 +90,9 @@ class SecondMoment(Objective[None]):
     def guide(self, point: Point[None]) -> np.ndarray:
         distances = self._distances(self._whiten(point.V[:, :-1]))
         return distances + 2 * self.smoothing.eps**2 / self.largest
+
+    def hints(self, point: Point[None] | None) -> Hints:
+        return Hints(self.maximiser(self.family))
 
     def add_hessian(self, point: Point[None], H: np.ndarray) -> None:
         links, columns = self.curvature(point)
@@ -128,6 +144,14 @@ class SecondMoment(Objective[None]):
 
 class MatrixMoment(SecondMoment):
     """A bound on the whole covariance, for three or more classes."""
+
+    @classmethod
+    def accepts(cls, setting: Setting, family: Family) -> bool:
+        return family.kind == "covariance" and setting.frame.n_classes > 2
+
+    @classmethod
+    def maximiser(cls, family: Family) -> Maximiser | None:
+        return covariance.best_masses if family.kind == "covariance" else None
 
     def _loss(self, V: np.ndarray) -> Loss:
         return self._interior(Covariance, V)

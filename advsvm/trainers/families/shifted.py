@@ -15,6 +15,7 @@ from advsvm.certify.budget import RESERVE_SHARE
 from advsvm.certify.families.candidate import Hints
 from advsvm.spec.family import Family
 from advsvm.trainers import passes
+from advsvm.trainers.cancelling import Cancelling
 from advsvm.trainers.design import on_faces
 from advsvm.trainers.families.norms import Smoothed
 from advsvm.trainers.families.pair_norms import PairNorms, add_products, as_models, differences
@@ -22,7 +23,8 @@ from advsvm.trainers.families.pooled import PooledPrice
 from advsvm.trainers.jit import kernel
 from advsvm.trainers.laplacians import solve_laplacian
 from advsvm.trainers.losses import Edges, Loss, RowState
-from advsvm.trainers.objective import Objective, Point, Setting
+from advsvm.trainers.objective import Setting
+from advsvm.trainers.point import Point
 from advsvm.trainers.rows import Chunk, Sums
 from advsvm.trainers.smoothing import Smoothing
 
@@ -30,6 +32,7 @@ FIRST_SIZE = 0.1
 """A guess at the shifts, and at the price, before there is a model."""
 
 MOST_RESERVE = 0.01
+"""Of a ball's radius. Below this, the reserve is such that it costs its share of ``tol``."""
 
 PRICE_ACCURACY = 1e-3
 """The share of the budget that may be missed, relative to a stage's ``eps``."""
@@ -70,14 +73,14 @@ class Shifts:
     coupling: np.ndarray | None = None
 
 
-class Shifted(Objective[Shifts]):
+class Shifted(Cancelling[Shifts]):
     """What the two adversaries share. ``radius`` is that of a typical row."""
 
-    def __init__(self, setting: Setting, radius: float, q: float) -> None:
-        super().__init__(setting)
+    def __init__(self, setting: Setting, family: Family, radius: float) -> None:
+        super().__init__(setting, family)
         self.newton, self.radius = True, radius
         self.pairs = passes.class_pairs(self.frame.n_classes)
-        self.norms = PairNorms(differences(self.frame.n_classes), radius, q, self.space)
+        self.norms = PairNorms(differences(self.frame.n_classes), radius, family.q, self.space)
 
     def smooth(self, smoothing: Smoothing, point: Point[Shifts] | None) -> None:
         super().smooth(smoothing, point)
@@ -160,8 +163,12 @@ class Ball(Shifted):
     A moment can overspend, and play less often. A support cannot.
     """
 
+    @classmethod
+    def accepts(cls, setting: Setting, family: Family) -> bool:
+        return family.kind == "ball"
+
     def __init__(self, setting: Setting, family: Family) -> None:
-        super().__init__(setting, setting.frame.sigma, family.q)
+        super().__init__(setting, family, setting.frame.sigma)
         self.p, self.reserve = family.p, 0.0
 
     def distance(self, point: Point[Shifts], upper: float) -> float:
@@ -200,8 +207,12 @@ class Ball(Shifted):
 class Transport(Shifted):
     """The type-2 Wasserstein ball. The frame's ``sigma`` is the square of its radius."""
 
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting, np.sqrt(setting.frame.sigma), 2.0)
+    @classmethod
+    def accepts(cls, setting: Setting, family: Family) -> bool:
+        return family.kind == "wasserstein2"
+
+    def __init__(self, setting: Setting, family: Family) -> None:
+        super().__init__(setting, family, np.sqrt(setting.frame.sigma))
         self.price = PooledPrice(FIRST_SIZE)
 
     def reply(self, V: np.ndarray) -> Point[Shifts]:

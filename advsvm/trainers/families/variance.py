@@ -6,7 +6,7 @@ import numpy as np
 
 from advsvm.trainers.jit import kernel
 from advsvm.trainers.losses import Edges, Loss, RowState, pair_place
-from advsvm.trainers.simplex import factor_face, find_face, maximise_rows
+from advsvm.trainers.simplex import factor_face, find_face, maximise_rows, worst_weights
 
 
 @dataclass
@@ -43,6 +43,11 @@ class Square(Loss):
         links = _square_links(rows.P, self.distances, rows.sigma, floor, rows.weights)
         np.fill_diagonal(links, 0.0)
         return np.diag(links.sum(axis=1)) - links
+
+
+def best_masses(pieces: np.ndarray, distances: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+    """The `Maximiser` under a bound on the variance."""
+    return worst_weights(pieces, distances[None], sigma)
 
 
 @kernel
