@@ -41,10 +41,10 @@ BARRIER_DAMPING = 1e-6
 
 DAMPING_FLOOR = 1e-14
 
-CG_STEPS, CG_RESIDUAL, CG_COST = 50, 0.2, 0.3
+CG_RESIDUAL, CG_STEPS, CG_PARTS, CG_COST = 0.2, 50, 3, 0.3
 """Conjugate gradients stop at this share of the squared residual, since the Hessian soon changes.
-Their steps are limited to so many, or a third of all that was spent. Only tied rows take part, so
-one step costs less than a pass."""
+Their steps are limited to so many, or to one of so many parts of all that was spent. Only tied rows
+take part, so one step costs less than a pass."""
 
 LAST_RESIDUAL = 0.02
 """The same share in the last stage, whose Hessian has settled."""
@@ -158,7 +158,7 @@ class Steps:
         search = inverse(residual)
         self.last_solve = 0.0
         first = size = self.dot(residual, search)
-        for _ in range(max(CG_STEPS, int(self.spent / 3))):
+        for _ in range(max(CG_STEPS, int(self.spent / CG_PARTS))):
             self.last_solve += CG_COST
             image = self.objective.product(point, search) + damping * search
             curvature = self.dot(search, image)

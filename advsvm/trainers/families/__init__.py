@@ -1,1 +1,4 @@
-"""One `Objective` for each family of adversaries, with the worst case of a single row."""
+"""One `Objective` for each family of adversaries, listed in ``choice.py``.
+
+To add one, copy ``error_bars.py``; ``docs/trainers.md`` has the steps.
+"""

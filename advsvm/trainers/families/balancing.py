@@ -35,6 +35,9 @@ MAX_STEPS, MAX_MIXTURES = 40, 16
 SOLVED, HOPELESS = 1e-10, 1e-6
 """Sizes of the gradient: where Newton's method stops, and one that is too large to mix away."""
 
+BALANCING_COST = 5
+"""Balancing a reply loses about this many times what the last step promised."""
+
 DAMPING, LEAST_DAMPING = 1e-2, 1e-9
 """The first is relative to the gradient's size. The second keeps rounding from steering a step."""
 
@@ -48,6 +51,12 @@ class Mixing(NamedTuple):
     nearly linear in the model so far."""
     noise: float = 0.0
     """The pushes on one weight are dropped if they come to this share of its column's size."""
+
+
+def is_due(objective: Objective, point: Point, target: float) -> bool:
+    """Balancing takes many steps, so it waits until it would end the run."""
+    enough = point.upper - objective.tol * max(1, point.upper)
+    return objective.forecast(point) >= max(target, enough)
 
 
 def balanced_reply(

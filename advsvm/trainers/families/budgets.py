@@ -15,6 +15,7 @@ from advsvm.certify.budget import SPARE_BUDGET_SHARE
 from advsvm.certify.families.candidate import Hints, Reply
 from advsvm.spec.family import Family
 from advsvm.trainers.families import row_queries
+from advsvm.trainers.families.balancing import BALANCING_COST, is_due
 from advsvm.trainers.families.pooled import PooledPrice
 from advsvm.trainers.families.row_balancing import Balancing
 from advsvm.trainers.families.row_dual import Stage
@@ -48,9 +49,6 @@ FIRST_BLUR, SHARPENING = 1.0, 0.5
 
 SETTLED = 0.04
 """A stage ends when a step promises this share of what the smoothing costs."""
-
-BALANCING_COST = 5
-"""Balancing a reply loses about this many times what the last step promised."""
 
 
 class Budgets(RowObjective):
@@ -117,8 +115,7 @@ class Budgets(RowObjective):
         return point.upper - self.slack(point) - BALANCING_COST * unsettled
 
     def may_prove(self, point: RowPoint, target: float, ceiling: float) -> bool:
-        """Balancing takes many steps, so it waits until it would end the run."""
-        return self.forecast(point) >= max(target, point.upper - self.tol * max(1, point.upper))
+        return is_due(self, point, target)
 
     def replies(self, point: RowPoint) -> Iterator[Reply]:
         origin = cast(RowQuery, point.query)

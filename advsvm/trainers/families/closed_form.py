@@ -27,7 +27,7 @@ from advsvm.spec.limits import Limits
 from advsvm.trainers import passes
 from advsvm.trainers.cholesky import MAX_WEIGHTS
 from advsvm.trainers.design import Design
-from advsvm.trainers.families.balancing import Mixing, balanced_reply
+from advsvm.trainers.families.balancing import BALANCING_COST, Mixing, balanced_reply, is_due
 from advsvm.trainers.losses import Loss, RowState
 from advsvm.trainers.objective import Objective, Setting
 from advsvm.trainers.point import Point
@@ -42,9 +42,6 @@ DIFFERENCE_STEP = 1e-3
 
 MIXED_IN = 1e-6
 """See `Mixing`. A smooth formula's gradient is linear much further than this."""
-
-BALANCING_COST = 5
-"""Balancing a reply loses at most about this many times what the last step promised."""
 
 
 class Worst(NamedTuple):
@@ -177,8 +174,7 @@ class ClosedForm(Objective[None]):
         return point.upper - self.slack(point) - BALANCING_COST * point.promise
 
     def may_prove(self, point: Point[None], target: float, ceiling: float) -> bool:
-        """Balancing takes several steps, so it waits until it would end the run."""
-        return self.forecast(point) >= max(target, point.upper - self.tol * max(1, point.upper))
+        return is_due(self, point, target)
 
     def replies(self, point: Point[None]) -> Iterator[Reply]:
         reply = balanced_reply(self, point, Mixing(_pushes, MIXED_IN))

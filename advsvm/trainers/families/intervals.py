@@ -24,6 +24,7 @@ from advsvm.trainers.families.class_slopes import net_inflow, slopes_of
 from advsvm.trainers.families.interval_gains import Gains, ShareRule
 from advsvm.trainers.families.interval_passes import IntervalQuery, Moves
 from advsvm.trainers.families.pair_norms import add_products
+from advsvm.trainers.families.pooled import Bracket
 from advsvm.trainers.laplacians import cancelling_drops, column_laplacians
 from advsvm.trainers.objective import Setting
 from advsvm.trainers.point import Point
@@ -149,10 +150,10 @@ class Intervals(Cancelling[Detail]):
     def _at_best_price(self, V: np.ndarray) -> IntervalPoint:
         """The shares' answer to a price is known, and the masses' is learnt as a secant's slope.
 
-        Where that crawls, a bracket is halved.
+        `PooledPrice` knows neither, and its logarithms cannot reach a price of zero.
         """
         price = FIRST_SIZE if self._last is None else self._next_price(V, self._last)
-        low, high, last, last_miss = -np.inf, np.inf, None, np.inf
+        bracket, last = Bracket(), None
         for _ in range(MAX_PRICE_TRIALS):
             self._last = point = self._at_price(V, price)
             capacities, shares = point.sums["capacities"], point.detail.gains.shares
@@ -160,16 +161,14 @@ class Intervals(Cancelling[Detail]):
                 lost = self.rule.spent(last.sums["capacities"] - capacities, shares)
                 self._fall = max(lost / rise, 0.0)
             miss = self.rule.spent(capacities, shares) - 1
-            low, high = (price, high) if miss > 0 else (low, price)
+            bracket.narrow(price, miss)
             allowed = PRICE_ACCURACY * self.space.size(self.whole_gradient(point))
-            if not abs(miss) > np.clip(allowed, *PRICE_LIMITS) or high <= np.nextafter(low, np.inf):
+            is_narrow = bracket.high <= np.nextafter(bracket.low, np.inf)
+            if not abs(miss) > np.clip(allowed, *PRICE_LIMITS) or is_narrow:
                 break
-            if high == 0:  # the intervals alone keep the adversary within its budget
+            if bracket.high == 0:  # the intervals alone keep the adversary within its budget
                 break
-            price, crawls = self._next_price(V, point), abs(miss) > abs(last_miss) / 2
-            if np.isfinite(high - low) and (crawls or not low < price < high):
-                price = (low + high) / 2
-            last, last_miss = point, miss
+            price, last = bracket.safeguarded(self._next_price(V, point)), point
         return point
 
     def _next_price(self, V: np.ndarray, known: IntervalPoint) -> float:

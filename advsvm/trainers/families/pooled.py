@@ -22,6 +22,9 @@ MAX_JUMP = 5.0
 SPENT_LIMITS = (1e-9, 1e9)
 """The share of the budget that is spent is clipped to these, so that it has a logarithm."""
 
+FLATTENING = 10
+"""Where the spending does not respond to the price, the next jump is so many times as long."""
+
 KEPT_CURVATURE = 1e-3
 """The rank that is taken away comes from a secant, so this share of it stays, to be safe."""
 
@@ -32,6 +35,26 @@ class Trial(NamedTuple):
     price: float
     spent: float
     gradient: np.ndarray
+
+
+class Bracket:
+    """Safeguards a search for the price by bisection. The spending falls as the price rises."""
+
+    def __init__(self) -> None:
+        self.low, self.high = -np.inf, np.inf
+        self._miss, self._crawls = np.inf, False
+
+    def narrow(self, price: float, miss: float) -> None:
+        """At this price the rows spend too much, if ``miss`` is positive, or else too little."""
+        self.low, self.high = (price, self.high) if miss > 0 else (self.low, price)
+        self._miss, self._crawls = miss, abs(miss) > abs(self._miss) / 2
+
+    def safeguarded(self, guess: float) -> float:
+        """The guess, or the middle if that is outside or the last one did not halve the miss."""
+        is_closed = np.isfinite(self.high - self.low)
+        if is_closed and (self._crawls or not self.low < guess < self.high):
+            return (self.low + self.high) / 2
+        return guess
 
 
 class PooledPrice:
@@ -49,7 +72,7 @@ class PooledPrice:
 
         This is the secant method on the logarithms, inside a bracket once there is one.
         """
-        low, high, price, last = -np.inf, np.inf, np.log(self.price), None
+        bracket, price, last = Bracket(), np.log(self.price), None
         floor = np.log(LEAST_PRICE)
         for _ in range(MAX_TRIALS):
             self.price = float(np.exp(price))
@@ -60,22 +83,20 @@ class PooledPrice:
             if price <= floor and trial.spent < 0:
                 self.coupling = None
                 break
-            low, high = (price, high) if trial.spent > 0 else (low, price)
-            if not abs(trial.spent) > accuracy or high - low <= np.spacing(abs(price) + 1):
+            bracket.narrow(price, trial.spent)
+            is_narrow = bracket.high - bracket.low <= np.spacing(abs(price) + 1)
+            if not abs(trial.spent) > accuracy or is_narrow:
                 break
             jump = np.clip(-trial.spent / self.elasticity, -MAX_JUMP, MAX_JUMP)
-            crawls = last is not None and abs(trial.spent) > abs(last.spent) / 2
-            price, last = max(price + jump, floor), trial
-            if np.isfinite(high - low) and (crawls or not low < price < high):
-                price = (low + high) / 2
+            price, last = bracket.safeguarded(max(price + jump, floor)), trial
         return result
 
     def _learn(self, first: Trial, second: Trial) -> None:
         if first.price == second.price:
             return
         elasticity = (second.spent - first.spent) / (second.price - first.price)
-        if not elasticity < 0:  # the spending is flat here, so go further
-            self.elasticity /= 10
+        if not elasticity < 0:
+            self.elasticity /= FLATTENING
             return
         rise = np.exp(second.price) - np.exp(first.price)
         curvature = (np.exp(first.spent) - np.exp(second.spent)) / rise
