@@ -38,7 +38,7 @@ _LAZY = {
     "audit": "estimators.audit",
     "check_dual": "duality.check",
     "check_kkt": "duality.kkt",
-    "consensus": "distributed.consensus",
+    "consensus": "sites.consensus",
     "derive": "api.derivations",
     "dual": "duality.lagrange",
     "solve": "decisions.optimise",

@@ -1,5 +1,7 @@
 """The errors and warnings that advsvm raises."""
 
+import inspect
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -42,3 +44,11 @@ def needs_extra(extra: str) -> Iterator[None]:
             f"This feature needs {error.name or 'a package'}, which advsvm's '{extra}' extra "
             f'installs. In a checkout of advsvm, run: pip install ".[{extra}]"'
         ) from error
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn in the name of the nearest caller outside advsvm."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("advsvm."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, level)

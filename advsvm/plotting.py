@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from advsvm.audits.layouts import Layout
 from advsvm.errors import SpecError, needs_extra
-from advsvm.estimators.layouts import Layout
 from advsvm.spec.arrays import as_floats
 from advsvm.spec.frames import Axis, columns_of
 from advsvm.spec.labels import order_of

@@ -28,8 +28,8 @@ TREES = {
 }
 LAYERS = [
     "errors", "memory", "display", "spec", "certify", "trainers", "reformulate", "solvers",
-    "derivation", "api", "duality", "decisions", "distributed", "estimators", "games", "plotting",
-    "testing", "__init__", "__main__",
+    "derivation", "api", "duality", "decisions", "fitting", "audits", "sites", "distributed",
+    "estimators", "games", "plotting", "testing", "__init__", "__main__",
 ]  # fmt: skip
 
 # The attributes of CVXPY's objects that the package uses, and that CVXPY's manual describes.
@@ -59,7 +59,7 @@ INTERNALS = {
     "decisions/model": "Solution _solution _status _value dual_variables save_value",
     "duality/check": "NAME",
     "duality/lagrange": "Solution attr dual_vars opt_val primal_vars settings unpack",
-    "distributed/site": "settings",
+    "sites/site": "settings",
 }
 CVXPY_BASES = {"AffAtom", "Elementwise", "_Identity", "cp.Problem"}
 

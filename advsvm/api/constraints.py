@@ -6,7 +6,6 @@ inequality. The converse holds for an affine ``g`` if the adversary may move any
 that part's mean: a tail whose mean violates the inequality then violates it surely.
 """
 
-import warnings
 from collections.abc import Callable
 
 import cvxpy as cp
@@ -14,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from advsvm.api.risk import Origin, as_expression, dual_program
-from advsvm.errors import SpecError, UncertifiedWarning
+from advsvm.errors import SpecError, UncertifiedWarning, warn
 from advsvm.memory import within_memory
 from advsvm.reformulate.ellipsoids import second_moments
 from advsvm.reformulate.scaling import power_of_two, room_about
@@ -92,18 +91,16 @@ def chance(
         problem = problem.with_loss(_excess(violations, _unit(problem, violations[0]), t))
         dual = dual_program(problem, "auto")
     if doubt := _why_conservative(problem, dual.relaxed):
-        warnings.warn(
+        warn(
             f"These constraints are safe, but may be conservative: {doubt} After solving, "
             "worst_case of the probability that the region fails shows by how much.",
             UncertifiedWarning,
-            stacklevel=2,
         )
     if eps < _SMALL_LEVEL:
-        warnings.warn(
+        warn(
             f"eps={eps:g} is near a solver's own tolerances, so its answer may not be safe. After "
             "solving, check it by worst_case of the probability that the region fails.",
             UncertifiedWarning,
-            stacklevel=2,
         )
     excess = as_expression(dual, Origin(problem, "auto", conservative=bool(doubt)))
     return [excess / eps <= t, *certain]

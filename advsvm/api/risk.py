@@ -1,6 +1,5 @@
 """The worst case as a term in the user's own problem."""
 
-import warnings
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike
 from advsvm.api.sweeps import Sweep
 from advsvm.certify.certificate import warn_unless_ok
 from advsvm.certify.results import WorstCase
-from advsvm.errors import UncertifiedWarning
+from advsvm.errors import UncertifiedWarning, warn
 from advsvm.memory import within_memory
 from advsvm.reformulate.planner import compile_problem
 from advsvm.solvers.diagnosis import refuse_empty
@@ -76,10 +75,9 @@ def warn_of_fixed_parameters(problem: Problem) -> None:
     """A program outlives the call that builds it, and follows only the loss's other parameters."""
     nodes = (node for tree in problem.trees for node in tree.walk() if node.source is not None)
     if names := sorted({p.name() for node in nodes for p in read_by_value(node.source)}):
-        warnings.warn(
+        warn(
             f"The parameter {names[0]} is an exponent or a Huber threshold, and is read now. If "
             "its value changes, build this again. To silence this, pass its .value.",
-            stacklevel=4,
         )
 
 
@@ -130,12 +128,11 @@ def sup_expectation(
         problem = pose_template(loss, adversary, x, row_data)
         dual = dual_program(problem, form)
     if dual.relaxed:
-        warnings.warn(
+        warn(
             "This expression is only known to be an upper bound, since it relaxes "
             f"{' and '.join(dual.relaxed)}. After solving, worst_case on the same "
             "loss bounds it from both sides.",
             UncertifiedWarning,
-            stacklevel=2,
         )
     return as_expression(dual, Origin(problem, form))
 
@@ -163,12 +160,11 @@ def as_expression(dual: DualProgram, origin: Origin) -> cp.Expression:
             return None
         result = at(bounds, b"" if theta is None else np.asarray(theta.value).tobytes())
         if np.isinf(result.value) and dual.nearly_holds():
-            warnings.warn(
+            warn(
                 "The worst case is not bounded at exactly these values of your variables, but the "
                 "solver's multipliers bound it within rounding of them. This value is the "
                 "solver's, and is not certified.",
                 UncertifiedWarning,
-                stacklevel=2,
             )
             return dual.objective.value
         if not dual.relaxed:

@@ -1,6 +1,5 @@
 """A program whose numbers follow the user's parameters, so that CVXPY compiles it only once."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
@@ -13,7 +12,7 @@ import scipy.sparse as sp
 from advsvm.certify.budget import CANCELLATION
 from advsvm.certify.candidate import Atoms
 from advsvm.certify.lower import Measurement
-from advsvm.errors import UncertifiedWarning
+from advsvm.errors import UncertifiedWarning, warn
 from advsvm.reformulate.motion import Factor, Factors, MovingMatrix, Symbols
 from advsvm.reformulate.planner import Compiled
 from advsvm.reformulate.scaling import power_of_two
@@ -132,11 +131,10 @@ class Sweep:
         factors = self._motion.read(values)
         if self._motion.may_be_empty and not (self._may_stay(slacks) or self._solvable(factors)):
             refuse_empty(at_current_values(self._template))
-            warnings.warn(
+            warn(
                 "A solver finds no distribution that meets the adversary's constraints at these "
                 "values of its parameters. Check them with worst_case.",
                 UncertifiedWarning,
-                stacklevel=2,
             )
         return factors
 

@@ -2,11 +2,10 @@
 
 import math
 import re
-import warnings
 from dataclasses import dataclass
 
 from advsvm.display import Report
-from advsvm.errors import UncertifiedWarning
+from advsvm.errors import UncertifiedWarning, warn
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,7 +83,7 @@ def cause(certificate: Certificate) -> str:
     return re.split(r"The (?:bounds|residual) [-+\din]", certificate.reason or "")[0].strip()
 
 
-def warn_unless_ok(certificate: Certificate, stacklevel: int = 3) -> None:
+def warn_unless_ok(certificate: Certificate) -> None:
     """Warn that an answer is only a bound. The default level is the public function's caller."""
     if not certificate.ok:
-        warnings.warn(f"Not certified. {certificate.reason}", UncertifiedWarning, stacklevel)
+        warn(f"Not certified. {certificate.reason}", UncertifiedWarning)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from advsvm.certify.certificate import Certificate
 from advsvm.display import Report
 from advsvm.errors import SpecError
-from advsvm.spec.arrays import as_floats
+from advsvm.spec.arrays import as_floats, check_dense
 from advsvm.spec.frames import Axis, columns_of, pandas_frame
 from advsvm.spec.labels import NO_LABELS, Labels
 from advsvm.spec.symbols import named_point
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from advsvm.spec.frames import PandasFrame
 
 _MOST_SHOWN = 8  # atoms, and coordinates of each
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -97,22 +99,29 @@ class Distribution(Report):
         return ", ".join(entries + ["..."] * (len(point) > _MOST_SHOWN))
 
 
-class Distributions(Sequence):
-    """One distribution per row, or None. They are made when asked for, and pickle as a list."""
+class ByRow(Sequence[Item]):
+    """An item for each row, made when it is asked for. A pickle holds the means to make them."""
 
-    def __init__(self, count: int, make: Callable[[int], Distribution | None]) -> None:
+    def __init__(self, count: int, make: Callable[[int], Item]) -> None:
         self._count, self._make = count, make
 
     def __len__(self) -> int:
         return self._count
 
     @overload
-    def __getitem__(self, index: int) -> Distribution | None: ...
+    def __getitem__(self, index: int) -> Item: ...
     @overload
-    def __getitem__(self, index: slice) -> list[Distribution | None]: ...
-    def __getitem__(self, index: int | slice) -> Distribution | None | list[Distribution | None]:
+    def __getitem__(self, index: slice) -> list[Item]: ...
+    def __getitem__(self, index: int | slice) -> Item | list[Item]:
         rows = range(self._count)[index]
         return [self._make(row) for row in rows] if isinstance(rows, range) else self._make(rows)
+
+    def __repr__(self) -> str:
+        return f"<{self._count} rows, each made on request>"
+
+
+class Distributions(ByRow[Distribution | None]):
+    """These pickle as a list, since the means to make them hold CVXPY objects."""
 
     def __reduce__(self) -> tuple:
         return list, (list(self),)
@@ -185,7 +194,7 @@ class WorstCase(Report):
                 "A feature is called 'mass', and so is the table's column of probabilities. Rename "
                 'the feature, as in X.rename(columns={"mass": "body_mass"}).'
             )
-        found = {row: atoms for row, atoms in enumerate(self.distributions) if atoms is not None}
+        found = self._all_distributions()
         if not found:
             raise SpecError(
                 "This result holds no distribution, since none was found or its rows are on Dask "
@@ -196,6 +205,18 @@ class WorstCase(Report):
         frame = pandas_frame(points, columns, self._labels.index, rows)
         frame.insert(0, "mass", np.concatenate([atoms.weights for atoms in found.values()]))
         return frame
+
+    def _all_distributions(self) -> dict[int, Distribution]:
+        """By row. Those of sparse rows are dense, so the first one tells whether all will fit."""
+        found: dict[int, Distribution] = {}
+        for row, atoms in enumerate(self.distributions):
+            if atoms is None:
+                continue
+            if not found:
+                entries = atoms.points.size * len(self.values)
+                check_dense(entries, "This table", "Take .distributions[row], one at a time.")
+            found[row] = atoms
+        return found
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_curves": None}  # it holds CVXPY objects, which must not travel

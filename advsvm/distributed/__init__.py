@@ -1,1 +1,1 @@
-"""Problems split across sites, and training on Dask arrays."""
+"""Training, prediction and audits on Dask arrays, whose rows stay on their workers."""

@@ -2,29 +2,26 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
+from advsvm.audits.auditor import Auditor
+from advsvm.audits.findings import Finding, combine, in_chunk
 from advsvm.certify.certificate import Certificate, judge, warn_unless_ok
 from advsvm.certify.families.comparison import disagreement
-from advsvm.certify.families.rows import Matrix
-from advsvm.certify.results import WorstCase
 from advsvm.certify.upper import upper_bound
 from advsvm.display import Report
-from advsvm.distributed.blocks import ONE_AT_A_TIME, Block
+from advsvm.distributed.blocks import Block
 from advsvm.distributed.budget import bound_any_split, share_budget
-from advsvm.distributed.findings import Finding, combine, in_chunk
 from advsvm.distributed.sample import Census
 from advsvm.errors import SpecError
 from advsvm.solvers.evaluation import evaluate
-from advsvm.solvers.options import Options
 from advsvm.solvers.slopes import complete
 from advsvm.spec.adversary import Adversary, with_current_values
 from advsvm.spec.family import Family
-from advsvm.spec.interval import Array
+from advsvm.spec.lock import ONE_AT_A_TIME
 from advsvm.spec.presets import Wasserstein
-from advsvm.spec.problem import Problem
 from advsvm.spec.recognition import recognise
 from advsvm.spec.tracing import trace
 
@@ -47,20 +44,6 @@ class BlockAudit(Report):
         verdict = f"ok, gap {bounds.gap:.1e}" if bounds.ok else f"NOT ok. {bounds.reason}"
         fields = {"value": self.value, "certificate": verdict, "attained": self.attained}
         return f"Worst case, mean of {len(self.values)} rows", {**fields, "form": self.form}
-
-
-class Auditor(Protocol):
-    """A model's loss on labelled rows that fit on one machine, and the options to solve with."""
-
-    @property
-    def options(self) -> Options: ...
-
-    def worst_case(
-        self, adversary: Adversary, X: Matrix, y: Array, row_data: Array | None
-    ) -> WorstCase: ...
-
-    def problem(self, adversary: Adversary, X: Matrix, y: Array) -> Problem:
-        """A problem with the same worst case, and the same price for a budget."""
 
 
 def audit_blocks(
@@ -94,7 +77,7 @@ def audit_blocks(
     if any(doubts):
         hint = next(filter(None, doubts))
         certificate = judge(-np.inf, np.inf, certificate.residual, tol=tol, hint=hint)
-    warn_unless_ok(certificate, stacklevel=4)
+    warn_unless_ok(certificate)
     parts = [dask.delayed(pair, traverse=False)[1] for pair in held]
     values = da.concatenate([da.from_delayed(part, (n,), float) for part, n in zip(parts, sizes)])
     return BlockAudit(certificate.upper, values, certificate, whole.attained, whole.form)

@@ -1,7 +1,6 @@
 """Row blocks of Dask arrays: cut to match, checked where they live, and summarised."""
 
 import sys
-import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +8,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from advsvm.errors import SpecError, needs_extra
-
-# CVXPY numbers its objects with an unguarded counter, and a Dask worker may have many threads.
-ONE_AT_A_TIME = threading.RLock()
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import linprog
 
+from advsvm.audits.findings import Finding, weighted_mean
 from advsvm.certify.budget import ROW_GAP
-from advsvm.distributed.findings import Finding, weighted_mean
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.family import Family
 from advsvm.spec.interval import EPS, Array, Interval

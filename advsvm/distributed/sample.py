@@ -8,12 +8,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from advsvm.certify.families.comparison import disagreement
-from advsvm.distributed.blocks import ONE_AT_A_TIME, Block, Workers, read_blocks, size_of
+from advsvm.distributed.blocks import Block, Workers, read_blocks, size_of
 from advsvm.distributed.rows import Bundle, DaskRows, bundle, footprint
 from advsvm.errors import SpecError
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.family import Family
 from advsvm.spec.labels import NO_LABELS
+from advsvm.spec.lock import ONE_AT_A_TIME
 from advsvm.spec.recognition import NoFamily, recognise
 from advsvm.trainers.rows import MemoryRows
 

@@ -1,1 +1,1 @@
-"""Duality for any CVXPY problem: its dual, its KKT conditions, and the SVM's two programs."""
+"""Duality for any CVXPY problem: its dual, its KKT conditions, and bounds on its optimum."""

@@ -10,7 +10,7 @@ from advsvm.duality import bounds
 from advsvm.duality.optimum import Search
 from advsvm.duality.program import check_problem, program, sign
 from advsvm.errors import SpecError
-from advsvm.spec.arrays import as_tolerance
+from advsvm.spec.arguments import as_tolerance
 
 _BROKEN = (
     "Weak duality fails: the maximum exceeds the minimum. Look for a missing constraint, or a "

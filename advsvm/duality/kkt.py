@@ -14,7 +14,7 @@ from advsvm.duality.program import by_constraint, check_problem, program, sign, 
 from advsvm.duality.restore import CANCELS
 from advsvm.errors import SpecError
 from advsvm.spec import slack_cones
-from advsvm.spec.arrays import as_tolerance
+from advsvm.spec.arguments import as_tolerance
 from advsvm.spec.atoms import Risk
 from advsvm.spec.trees import current_value, implied_constraints, quote, subexpressions
 

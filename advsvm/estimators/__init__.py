@@ -1,1 +1,1 @@
-"""scikit-learn shells over the compiler and the trainers, with kernels, fairness and audits."""
+"""scikit-learn shells: they read the user's options and data, and keep what ``fitting`` finds."""

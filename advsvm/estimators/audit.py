@@ -5,15 +5,17 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d
 
+from advsvm.audits.auditor import Auditor
+from advsvm.audits.layouts import Layout, as_matrix
+from advsvm.audits.linear_model import SAMPLE_ROWS, classes_of, read_model
+from advsvm.audits.routes import AtOnce, choose_route
 from advsvm.certify.certificate import warn_unless_ok
 from advsvm.distributed.blocks import is_dask, whole_rows
-from advsvm.estimators.auditor import Auditor
-from advsvm.estimators.inputs import check_by_position, check_choice, reading_rows
-from advsvm.estimators.layouts import Layout, Matrix, as_matrix
-from advsvm.estimators.linear_model import SAMPLE_ROWS, classes_of, read_model
-from advsvm.estimators.routes import AtOnce, choose_route
+from advsvm.estimators.inputs import check_by_position, reading_rows
 from advsvm.solvers.options import SolverOptions
 from advsvm.spec.adversary import Adversary
+from advsvm.spec.arguments import check_choice
+from advsvm.spec.arrays import Matrix
 from advsvm.spec.frames import as_frame
 from advsvm.spec.interval import Array
 

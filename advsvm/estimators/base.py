@@ -1,7 +1,5 @@
 """What the robust classifiers share: the steps of ``fit``, and prediction from scores."""
 
-import warnings
-from collections.abc import Hashable
 from copy import copy
 from typing import Any, Self, cast
 
@@ -14,35 +12,24 @@ from advsvm.certify.certificate import warn_unless_ok
 from advsvm.certify.families.candidate import Classifier
 from advsvm.distributed.blocks import is_dask
 from advsvm.distributed.predict import accuracy, by_block
+from advsvm.errors import warn
 from advsvm.estimators.chunked import read_chunked
-from advsvm.estimators.dedicated import dedicated_family
-from advsvm.estimators.embedding import Embedding
-from advsvm.estimators.fair_training import solve_fairly
 from advsvm.estimators.fairness import group_rates, read_groups
-from advsvm.estimators.inputs import (
-    Sample,
-    check_by_position,
-    check_choice,
-    check_count,
-    check_number,
-    fresh_fit,
-    read_sample,
-    rows_to_score,
-)
-from advsvm.estimators.kernels import dense
+from advsvm.estimators.inputs import check_by_position, fresh_fit, read_sample, rows_to_score
 from advsvm.estimators.progress import Progress
-from advsvm.estimators.rates import Rates
-from advsvm.estimators.sigma import resolve_sigma, strength_name
-from advsvm.estimators.training import Model, Task, solve
+from advsvm.fitting.advice import advice
+from advsvm.fitting.dedicated import dedicated_family
+from advsvm.fitting.embedding import Embedding
+from advsvm.fitting.fair.rates import Rates
+from advsvm.fitting.fair.training import solve_fairly
+from advsvm.fitting.sample import Sample
+from advsvm.fitting.sigma import resolve_sigma
+from advsvm.fitting.task import Model, Task
+from advsvm.fitting.training import solve
 from advsvm.memory import within_memory
-from advsvm.reformulate.scaling import room_about
-from advsvm.spec.labels import listed
-from advsvm.spec.pieces import Loss
+from advsvm.spec.arguments import check_choice, check_count, check_number
+from advsvm.spec.arrays import Matrix
 from advsvm.spec.presets import MeanNorm
-from advsvm.spec.problem import pose
-
-_NO_WEIGHT = 1e-7  # of the largest weight: a conic solver's zero
-_CALLER = 4  # the stack level of whoever called fit, seen from _warn
 
 
 class RobustClassifier(ClassifierMixin, BaseEstimator):
@@ -91,8 +78,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
                 sample = read_sample(self, X, y, sample_weight, self.class_weight, row_data, groups)
                 rates = None if groups is None else group_rates(self.fairness, names, sample)
             self.classes_ = sample.classes
-            model = self._fit(sample, rates)
-            self._warn(model, sample)
+            self._fit(sample, rates)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -138,16 +124,16 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         if self.max_iter is not None:
             check_count("max_iter", self.max_iter)
 
-    def _fit(self, sample: Sample, rates: Rates | None) -> Model:
+    def _fit(self, sample: Sample, rates: Rates | None) -> None:
         self.adversary_, self.sigma_ = resolve_sigma(self.adversary, sample)
-        return self._train(sample, sample, rates, None)
+        self._train(sample, sample, rates, None)
 
     def _keep(self, model: Classifier, embedding: Embedding | None) -> None:
         self.coef_, self.intercept_ = model.coef, model.intercept
 
     def _train(
         self, given: Sample, sample: Sample, rates: Rates | None, embedding: Embedding | None
-    ) -> Model:
+    ) -> None:
         """``sample`` holds the ``given`` rows, or with a kernel their coordinates."""
 
         def gap_of(model: Classifier) -> float:
@@ -181,55 +167,25 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         self.certificate_, self.form_, self.n_iter_ = model.certificate, model.form, model.n_iter
         self.history_ = np.array(progress.bounds)
         self._start = model.state if self.warm_start else None
-        return model
+        self._warn(task, model)
 
-    def _scores(self, X: Any) -> np.ndarray:
+    def _scores(self, X: Matrix) -> np.ndarray:
         return X @ self.coef_.T + self.intercept_
 
-    def _unbounded_columns(self, model: Model, sample: Sample) -> list[Hashable]:
-        """Those that the model ignores, since any weight on them makes the worst case infinite."""
-        ignored = np.abs(model.W).max(axis=0) <= _NO_WEIGHT * np.abs(model.W).max()
-        if not (ignored.any() and hasattr(self, "coef_")):  # a kernel's features are no columns
-            return []
-        loss, X = Loss.flat(sample.shape[1]), dense(sample.X)
-        problem = pose(loss, self.adversary_, X, sample.row_data, labels=sample.labels)
-        room = room_about(problem, problem.X)
-        unbounded = np.isinf(room.up + room.down).any(axis=0)
-        names = sample.labels.columns or range(len(ignored))
-        return [names[j] for j in np.flatnonzero(ignored & unbounded)]
-
-    def _warn(self, model: Model, sample: Sample) -> None:
+    def _warn(self, task: Task, model: Model) -> None:
         if not model.solved:
-            warn_unless_ok(model.certificate, _CALLER)
-        max_gap, message = getattr(self.fairness, "max_gap", None), None
+            warn_unless_ok(model.certificate)
+        max_gap = getattr(self.fairness, "max_gap", None)
         if max_gap is not None and self.fairness_gap_ > max_gap:
-            message = (
+            warn(
                 f"The fairness bound was not met: the gap on the training rows is "
                 f"{self.fairness_gap_:.3g}, and max_gap={max_gap:g}. Scale the features, or "
                 "raise max_gap."
             )
-        elif model.diverges:
-            message = (
-                "No finite weights are optimal: columns that the adversary cannot move separate "
-                "some rows from a class, so larger weights on them always do a little better. The "
-                f"fit stopped with weights of up to {np.abs(model.stored.coef).max():.3g}. Set "
-                "alpha, say to 1e-4, or give those columns some noise."
-            )
-        elif model.form != "direct" and (unused := self._unbounded_columns(model, sample)):
-            message = (
-                f"The adversary can move these columns without limit, so their weights are zero: "
-                f"{listed(unused)}. Bound their moments, or freeze them with xbar[j] == x[j]."
-            )
-        elif not model.W.any() and model.certificate.ok:
-            message = (
-                f"W = 0 is optimal against {self.adversary_!r}, so the model ignores X and "
-                f"predicts one class. Lower {strength_name(self.adversary_)}; if one class "
-                'dominates, try class_weight="balanced".'
-            )
+        elif message := advice(task, model):
+            warn(message)
         elif not model.W.any() and model.solved:
-            message = (
+            warn(
                 f"Under {self.fairness!r} the search found no better model than W = 0, which "
                 "ignores X and predicts one class. Allow a larger gap."
             )
-        if message:
-            warnings.warn(message, UserWarning, _CALLER - 1)

@@ -1,34 +1,34 @@
 """The classical soft-margin SVM, with a certificate."""
 
 from itertools import combinations
-from math import comb
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from advsvm.certify.budget import TRAINER_SHARE
-from advsvm.certify.certificate import Certificate, judge, warn_unless_ok
-from advsvm.duality.polish import polish
-from advsvm.duality.svm import SVMPrograms, programs, solve_program
+from advsvm.certify.certificate import warn_unless_ok
 from advsvm.errors import SpecError
 from advsvm.estimators.inputs import (
     check_by_position,
-    check_choice,
     check_classes,
-    check_number,
     check_sample_weight,
     fresh_fit,
     reading_rows,
     rows_to_score,
 )
-from advsvm.estimators.kernel_rows import KernelRows
-from advsvm.estimators.kernels import gram_blocks, resolve_kernel
-from advsvm.estimators.machines import CAPS, Machine, checked_machine, hard_margin_machine
-from advsvm.spec.interval import EPS, Array
+from advsvm.fitting.classical.machines import Machine
+from advsvm.fitting.classical.pairs import fit_pairs
+from advsvm.fitting.classical.programs import SVMPrograms, programs
+from advsvm.fitting.classical.rows import KernelRows
+from advsvm.fitting.kernels import Kernel, gram_blocks, resolve_kernel
+from advsvm.memory import within_memory
+from advsvm.spec.arguments import check_choice, check_number
+from advsvm.spec.arrays import Matrix
+from advsvm.spec.interval import Array
 
 
 class ClassicalSVC(ClassifierMixin, BaseEstimator):
@@ -73,7 +73,7 @@ class ClassicalSVC(ClassifierMixin, BaseEstimator):
     """
 
     classes_: Array
-    _kernel_: dict[str, Any]
+    _kernel_: Kernel
 
     def __init__(
         self,
@@ -95,27 +95,11 @@ class ClassicalSVC(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "ClassicalSVC":
         """Fit to ``X`` of shape ``(n, d)``, dense or sparse. ``sample_weight`` multiplies ``C``."""
-        with fresh_fit(self):
+        with fresh_fit(self), within_memory():
             rows, labels, C = self._read(X, y, sample_weight)
-            covers, hard = rows.assumption(), np.isinf(self.C)
-            if hard:
-                C = np.full(len(C), CAPS[0] / (rows.squared_radius() or 1.0))
-            if self.form == "auto":
-                coef, self.n_iter_ = rows.libsvm(labels, C, self.tol)
-            else:
-                coef = np.zeros((len(self.classes_) - 1, len(labels)))
-                self.n_iter_ = np.zeros(comb(len(self.classes_), 2), int)
-            machines = []
-            for i, j in combinations(range(len(self.classes_)), 2):
-                index = np.flatnonzero((labels == i) | (labels == j))
-                signs = np.where(labels[index] == i, 1.0, -1.0)
-                place = np.where(signs > 0, j - 1, i), index  # libsvm's layout
-                machines.append(self._solve(rows.take(index), signs, C[index], coef[place]))
-                if hard and machines[-1].bounds.upper == np.inf:
-                    raise _not_separated(self.classes_[[i, j]], machines[-1])
-                coef[place] = machines[-1].dual_coef
-            self._store(rows, labels, coef, machines)
-            self.certificate_ = _certificate(machines, self.tol, covers)
+            pairs = fit_pairs(rows, labels, self.classes_, C, self.form, self.tol)
+            self._store(rows, labels, pairs.coef, pairs.machines)
+            self.certificate_, self.n_iter_ = pairs.certificate, pairs.n_iter
             self.fit_status_ = int(not self.certificate_.ok)
             warn_unless_ok(self.certificate_)
         return self
@@ -138,7 +122,7 @@ class ClassicalSVC(ClassifierMixin, BaseEstimator):
         binary = len(self.classes_) == 2
         return self.classes_[(scores[:, 0] > 0) * 1 if binary else self._votes(scores).argmax(1)]
 
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[KernelRows, Any, np.ndarray]:
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[KernelRows, Array, Array]:
         """Check everything, and return the rows that have weight, their classes and their C."""
         if not (isinstance(self.C, Real) and float(self.C) > 0):
             raise SpecError(f"C must be a number > 0, or inf for a hard margin, not {self.C!r}.")
@@ -156,15 +140,7 @@ class ClassicalSVC(ClassifierMixin, BaseEstimator):
         self._kernel_ = resolve_kernel(self, X, weights / weights.sum())
         return KernelRows.read(self._kernel_, X, index), labels, self.C * weights[index]
 
-    def _solve(self, rows: KernelRows, y: Array, C: Array, coef: Array) -> Machine:
-        alpha = y * coef if self.form == "auto" else solve_program(self.form, rows.features(), y, C)
-        exact = len(self.classes_) <= 5  # for more pairs, the extra round would be felt
-        if np.isinf(self.C):
-            return hard_margin_machine(rows, y, C, alpha, self.tol)
-        solution = polish(alpha, y, C, rows.block, rows.product, TRAINER_SHARE * self.tol, exact)
-        return checked_machine(rows, y, C, solution, self.tol)
-
-    def _store(self, rows: KernelRows, labels: Any, coef: Any, machines: list[Machine]) -> None:
+    def _store(self, rows: KernelRows, labels: Array, coef: Array, machines: list[Machine]) -> None:
         binary = len(self.classes_) == 2
         sign = -1 if binary else 1  # SVC's two-class scores favour the second class
         support = np.flatnonzero(coef.any(axis=0))
@@ -191,7 +167,7 @@ class ClassicalSVC(ClassifierMixin, BaseEstimator):
         blocks = gram_blocks(self._kernel_, X, self.support_vectors_)
         return np.vstack([self._by_pair(block) for block in blocks]) + self.intercept_
 
-    def _by_pair(self, columns: Any) -> np.ndarray:
+    def _by_pair(self, columns: Matrix) -> np.ndarray:
         """Sum a column per support vector with each pair's coefficients."""
         ends = np.cumsum(self.n_support_)
         spans = map(slice, ends - self.n_support_, ends)
@@ -208,7 +184,7 @@ class ClassicalSVC(ClassifierMixin, BaseEstimator):
         first, second = self._sides()
         return (scores > 0) @ first + (scores <= 0) @ second
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.input_tags.pairwise = self.kernel == "precomputed"
@@ -256,26 +232,3 @@ def svm_programs(
         )
     features = rows.given if kernel == "linear" else rows.features()
     return programs(features, 2.0 * labels - 1, costs)
-
-
-def _not_separated(pair: Array, machine: Machine) -> SpecError:
-    """The dual's value bounds ``‖θ‖²/2`` from below, and so the margin from above."""
-    first, second = pair.tolist()
-    widest = (2 * machine.bounds.lower) ** -0.5 if machine.bounds.lower > 0 else np.inf
-    return SpecError(
-        f"C=inf asks for a hard margin, but the classes {first!r} and {second!r} are not separable "
-        f"with this kernel, or only by a margin below {widest:.2g}. Use a finite C. If the "
-        "features differ widely in size, standardise them."
-    )
-
-
-def _certificate(machines: list[Machine], tol: float, covers: str | None) -> Certificate:
-    """Add up the pairs' bounds. Each pair must be certified on its own."""
-    hint = "A smaller C, or standardised features, make the problem easier."
-    pairs = [machine.bounds for machine in machines]
-    each = [judge(b.lower, b.upper, 0.0, tol=tol, scale=b.upper, hint=hint) for b in pairs]
-    reason = next((c.reason for c in each if not c.ok), None)
-    rounding = (len(pairs) - 1) * EPS  # no term is negative
-    lower = sum(b.lower for b in pairs) * (1 - rounding)
-    upper = sum(b.upper for b in pairs) * (1 + rounding)
-    return Certificate(lower, upper, 0.0, not reason, reason, covers)

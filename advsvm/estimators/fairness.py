@@ -6,8 +6,9 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from advsvm.errors import SpecError
-from advsvm.estimators.inputs import Sample, check_number
-from advsvm.estimators.rates import Rates
+from advsvm.fitting.fair.rates import Rates
+from advsvm.fitting.sample import Sample
+from advsvm.spec.arguments import check_number
 
 
 class Criterion(BaseEstimator):

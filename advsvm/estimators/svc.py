@@ -9,14 +9,15 @@ from sklearn.utils import Tags
 from advsvm.certify.families.candidate import Classifier
 from advsvm.errors import SpecError
 from advsvm.estimators.base import RobustClassifier
-from advsvm.estimators.embedding import Embedding
-from advsvm.estimators.inputs import Sample, check_choice
-from advsvm.estimators.kernels import dense, gram_blocks, resolve_kernel
-from advsvm.estimators.rates import Rates
-from advsvm.estimators.sigma import resolve_sigma
-from advsvm.estimators.training import Model
+from advsvm.fitting.embedding import Embedding
+from advsvm.fitting.fair.rates import Rates
+from advsvm.fitting.kernels import gram_blocks, resolve_kernel
+from advsvm.fitting.sample import Sample
+from advsvm.fitting.sigma import resolve_sigma
 from advsvm.solvers.options import SolverOptions, checked_solver
 from advsvm.spec.adversary import Adversary
+from advsvm.spec.arguments import check_choice
+from advsvm.spec.arrays import Matrix, dense
 from advsvm.spec.structure import rotation_invariant
 
 
@@ -151,10 +152,11 @@ class RobustSVC(RobustClassifier):
         check_choice("form", self.form, ("auto", "direct", "reduced", "cone", "lmi"))
         checked_solver(self.solver, self.solver_options)
 
-    def _fit(self, sample: Sample, rates: Rates | None) -> Model:
+    def _fit(self, sample: Sample, rates: Rates | None) -> None:
         if self.kernel == "linear":
             self._kernel = {"kernel": "linear"}
-            return super()._fit(sample, rates)
+            super()._fit(sample, rates)
+            return
         self._kernel = resolve_kernel(self, sample.X, sample.weights)
         self._check_rotation(sample)
         embedding = Embedding.of(self._kernel, sample)
@@ -163,7 +165,7 @@ class RobustSVC(RobustClassifier):
         self.adversary_, self.sigma_ = resolve_sigma(self.adversary, embedded)
         self.support_ = sample.index[basis]
         self.support_vectors_ = sample.X[basis[:0] if self.kernel == "precomputed" else basis]
-        return self._train(sample, embedded, rates, embedding)
+        self._train(sample, embedded, rates, embedding)
 
     def _keep(self, model: Classifier, embedding: Embedding | None) -> None:
         if embedding is None:
@@ -184,7 +186,7 @@ class RobustSVC(RobustClassifier):
                 'kernel="linear".'
             )
 
-    def _scores(self, X: Any) -> np.ndarray:
+    def _scores(self, X: Matrix) -> np.ndarray:
         if self._kernel["kernel"] == "linear":
             return super()._scores(X)
         if self._kernel["kernel"] == "precomputed":

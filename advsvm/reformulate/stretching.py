@@ -9,13 +9,12 @@ own lowest power of ``s``. That changes the variables and maps each cone onto it
 is the same for every ``s``. A poor choice costs only a solver's digits.
 """
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
 
-from advsvm.errors import UncertifiedWarning
+from advsvm.errors import UncertifiedWarning, warn
 from advsvm.reformulate.assembly import Assembly
 from advsvm.reformulate.functions import Homogeneous
 from advsvm.reformulate.lowering import Lowering
@@ -105,11 +104,10 @@ def _by_power(entries: Sparse, exponents: Array, powers: dict[float, Factor]) ->
 def _warn_of_misfit(template: Problem, misfit: float) -> None:
     if misfit > MOST_MISFIT:
         names = " and ".join(p.name() for p in parameters_of(template))
-        warnings.warn(
+        warn(
             f"At this value of {names}, the program's units are off by a factor of {misfit:.0e}, "
             "and a solver may be inaccurate. Build it again, with this value as a number.",
             UncertifiedWarning,
-            stacklevel=2,
         )
 
 

@@ -1,6 +1,5 @@
 """What a user may ask of a solve, and the check of it."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -9,11 +8,11 @@ from typing import Any, TypeAlias
 import cvxpy as cp
 import numpy as np
 
-from advsvm.errors import SpecError
+from advsvm.errors import SpecError, warn
 from advsvm.reformulate.planner import check_form
 from advsvm.solvers.backend import ACCURACY, solution_of
 from advsvm.solvers.solver import Solver
-from advsvm.spec.arrays import as_tolerance
+from advsvm.spec.arguments import as_tolerance
 
 FINEST, COARSEST = 1e-13, 1e-8
 """No solver reaches more in float64, and less would make its atoms hard to tell from its noise."""
@@ -57,9 +56,7 @@ def checked_solver(
     limit = None if max_iter is None else int(max_iter)
     chosen = Solver(name, dict(options), limit, is_a_choice=True)
     if max_iter is not None and not chosen.traits.iteration_limits:
-        warnings.warn(
-            f"max_iter does not reach {name}. Put its own limit in solver_options.", stacklevel=2
-        )
+        warn(f"max_iter does not reach {name}. Put its own limit in solver_options.")
     return chosen
 
 

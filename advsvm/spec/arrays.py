@@ -1,13 +1,20 @@
 """The one place where a user's numbers become float arrays."""
 
-from typing import Any
+from math import prod
+from typing import Any, TypeAlias
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
 from advsvm.errors import SpecError
+from advsvm.memory import FEWER, FLOAT_BYTES, check_memory
 from advsvm.spec.frames import refuse_bad_column, refuse_disguised_numbers
+
+_COPIES = 3  # an array is made, converted and checked, and each step holds one
+
+Matrix: TypeAlias = np.ndarray | sp.csr_array
+"""Rows of float64, which stay sparse if they were."""
 
 
 def as_floats(
@@ -20,6 +27,8 @@ def as_floats(
     if isinstance(value, cp.Expression):
         raise SpecError(f"{name} must be numbers, not a CVXPY expression. Pass its .value.")
     refuse_disguised_numbers(value, name)
+    if sp.issparse(value):
+        check_dense(prod(value.shape), f"{name} as a dense array", FEWER)
     try:
         array = np.asarray(value.toarray() if sp.issparse(value) else value)
         if value is None or array.dtype.kind not in "biufO":
@@ -39,9 +48,13 @@ def as_floats(
     return array
 
 
-def as_tolerance(tol: object) -> float:
-    """Check a ``tol=`` argument."""
-    value = as_floats(tol, "tol")
-    if value.ndim or value <= 0:
-        raise SpecError(f"tol must be a positive number, such as 1e-6, but it is {tol!r}.")
-    return float(value)
+def dense(matrix: Matrix) -> np.ndarray:
+    """A sparse or dense matrix as a float array."""
+    if isinstance(matrix, sp.sparray | sp.spmatrix):
+        matrix = matrix.toarray()
+    return np.asarray(matrix, dtype=np.float64)
+
+
+def check_dense(entries: int, what: str, remedy: str) -> None:
+    """Refuse to make a dense array of so many floats, if it would not fit in memory."""
+    check_memory(_COPIES * FLOAT_BYTES * entries, what, remedy)

@@ -10,6 +10,9 @@ import numpy as np
 from advsvm.errors import SpecError
 from advsvm.spec.trees import square_root
 
+ASYMMETRY = 1e-9
+"""Of a matrix's entries. So much is taken for rounding in the user's hands."""
+
 _TEN_DIGITS = 1e-9
 """The rounding that any matrix is allowed, since rescaling hides how many digits it once had."""
 

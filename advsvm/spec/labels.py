@@ -4,8 +4,6 @@ An axis that carries the same labels as ``x`` is put in the order of ``x``. Any 
 position, with a warning if it shares only some of them.
 """
 
-import inspect
-import warnings
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from advsvm.errors import SpecError
+from advsvm.errors import SpecError, warn
 from advsvm.spec.arrays import as_floats
 from advsvm.spec.frames import Axis, as_axis, as_frame, as_table, columns_of, index_of, reordered
 
@@ -202,11 +200,3 @@ def listed(labels: Sequence[Hashable]) -> str:
     shown = [repr(k.item() if isinstance(k, np.number | np.str_) else k) for k in labels]
     more = f" and {len(shown) - _MOST_LISTED} more" * (len(shown) > _MOST_LISTED)
     return ", ".join(shown[:_MOST_LISTED]) + more
-
-
-def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """Warn in the name of the nearest caller outside advsvm."""
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith("advsvm."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, level)

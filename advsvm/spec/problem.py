@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from advsvm.errors import SpecError
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.arrays import as_floats
+from advsvm.spec.covariances import ASYMMETRY
 from advsvm.spec.domains import imposed
 from advsvm.spec.evaluation import Evaluator, IntervalEvaluator
 from advsvm.spec.interval import Array, Interval, where
@@ -21,8 +22,6 @@ from advsvm.spec.sums import expanded
 from advsvm.spec.tracing import Constraint, trace
 from advsvm.spec.trees import nonnegative
 from advsvm.spec.variances import with_known_means
-
-_ASYMMETRY = 1e-9  # of a matrix's entries; this much is taken for rounding in the user's hands
 
 
 @dataclass(frozen=True, eq=False)
@@ -285,4 +284,4 @@ def is_symmetric(M: Array) -> bool:
     """Whether all of a stack of matrices are, to rounding."""
     diagonal = np.sqrt(np.abs(np.diagonal(M, axis1=-2, axis2=-1)))
     size = np.abs(M) + diagonal[..., None] * diagonal[..., None, :]
-    return not (np.abs(M - M.swapaxes(-2, -1)) > _ASYMMETRY * size).any()
+    return not (np.abs(M - M.swapaxes(-2, -1)) > ASYMMETRY * size).any()

@@ -11,6 +11,7 @@ from advsvm.errors import SpecError
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.arrays import as_floats
 from advsvm.spec.budgets import as_limits, scope_of
+from advsvm.spec.covariances import ASYMMETRY
 from advsvm.spec.evaluation import Evaluator
 from advsvm.spec.family import Family, Kind, Units
 from advsvm.spec.interval import EPS, Array
@@ -28,9 +29,6 @@ MAX_CONDITION = 1e8
 
 EDGE_ROUNDING = 4 * EPS
 """A row that is outside its box by this share of its size is on the edge. Scalers round so."""
-
-ASYMMETRY = 1e-9
-"""Of a matrix's entries. This much is taken for rounding in the user's hands."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from advsvm.spec.adversary import Adversary
+from advsvm.spec.covariances import ASYMMETRY
 from advsvm.spec.evaluation import Evaluator
 from advsvm.spec.family import Family
 from advsvm.spec.labels import NO_LABELS, Labels
@@ -169,7 +170,7 @@ def _term(c: Constraint, at: Evaluator, d: int) -> Term | None:
         return None
     if role == "outer":
         bound = bound.reshape(-1, d, d)
-        valid = len(bound) == 1 and np.allclose(bound[0], bound[0].T, rtol=1e-9, atol=0)
+        valid = len(bound) == 1 and np.allclose(bound[0], bound[0].T, rtol=ASYMMETRY, atol=0)
         valid = valid and square_root(bound[0]) is not None
     else:
         bound = bound[:, 0]

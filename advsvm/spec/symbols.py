@@ -7,8 +7,9 @@ from typing import Any, Self
 import cvxpy as cp
 import numpy as np
 
+from advsvm.errors import warn
 from advsvm.spec.frames import Axis, as_axis, as_table, columns_of, index_of
-from advsvm.spec.labels import Labels, matched, places, warn
+from advsvm.spec.labels import Labels, matched, places
 from advsvm.spec.trees import subexpressions
 
 

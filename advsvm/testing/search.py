@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy, deepcopy
@@ -23,9 +22,10 @@ from advsvm.errors import (
     SolveError,
     SpecError,
     UncertifiedWarning,
+    warn,
 )
 from advsvm.spec.adversary import Adversary
-from advsvm.spec.arrays import as_tolerance
+from advsvm.spec.arguments import as_tolerance
 from advsvm.spec.losses import MaxAffine
 from advsvm.testing.strategies import instances
 
@@ -274,7 +274,7 @@ def _require_evidence(outcomes: dict[str, Any]) -> None:
         message = f"{count} cases could not be decided, such as this one. {outcomes[key]}{key}"
         if len(undecided) > agreed:
             raise SolveError(message)
-        warnings.warn(message, UncertifiedWarning, stacklevel=4)
+        warn(message, UncertifiedWarning)
     if agreed <= len(outcomes) / 20:
         raise SpecError(
             f"Only {agreed} of {len(outcomes)} cases had an optimum to check. Draw from other "

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 
-from advsvm.certify.families.rows import Matrix
+from advsvm.spec.arrays import Matrix
 from advsvm.spec.family import Units
 from advsvm.trainers.jit import kernel
 

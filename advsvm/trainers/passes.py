@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from advsvm.certify.families.rows import Matrix
+from advsvm.spec.arrays import Matrix
 from advsvm.spec.family import Units
 from advsvm.trainers.design import Design, column_squares, in_units, shifted
 from advsvm.trainers.jit import kernel

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from advsvm.certify.budget import SPARE_BUDGET_SHARE
-from advsvm.certify.families.rows import Matrix
+from advsvm.spec.arrays import Matrix
 from advsvm.trainers import passes
 from advsvm.trainers.cholesky import Cholesky, rows_hessian
 from advsvm.trainers.design import Design

@@ -9,7 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 import scipy.sparse as sp
 
-from advsvm.certify.families.rows import Matrix, Sums, combine
+from advsvm.certify.families.rows import Sums, combine
+from advsvm.spec.arrays import Matrix
 from advsvm.spec.family import Family
 from advsvm.spec.limits import Limits
 

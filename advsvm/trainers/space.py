@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from advsvm.certify.families.rows import FAR_FROM_ZERO, Matrix
+from advsvm.certify.families.rows import FAR_FROM_ZERO
+from advsvm.spec.arrays import Matrix
 from advsvm.spec.family import Units
 from advsvm.trainers import passes
 from advsvm.trainers.design import Design

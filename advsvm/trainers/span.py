@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from advsvm.certify.families.rows import Matrix
+from advsvm.spec.arrays import Matrix
 from advsvm.trainers.design import Design, column_squares, shifted
 from advsvm.trainers.jit import kernel
 from advsvm.trainers.rows import MemoryRows

@@ -9,7 +9,7 @@ from hypothesis.strategies import integers, sampled_from, tuples
 from scipy import sparse
 
 import advsvm as adv
-from advsvm.estimators import merging
+from advsvm.fitting import merging
 
 both = pytest.mark.parametrize("Estimator", [adv.RobustSVC, adv.RobustLogisticRegression])
 tables = arrays(

@@ -140,7 +140,7 @@ def test_only_verbose_prints(iris, capfd):
 
 
 def test_the_compiled_program_backs_up_a_dedicated_solver_that_gives_up(overlap, monkeypatch):
-    from advsvm.estimators import training
+    from advsvm.fitting import training
 
     right, train = adv.RobustSVC(adv.MeanSquare(0.1)).fit(*overlap), training.train
     monkeypatch.setattr(training, "train", lambda *a, **k: train(*a, **{**k, "max_iter": 1}))

@@ -15,7 +15,7 @@ from functools import cache, cached_property
 import cvxpy as cp
 import numpy as np
 import pytest
-from cvxpy_atoms import RADIUS, Call, X, calls, one_call_of_each, public_atoms
+from spec.cvxpy_atoms import RADIUS, Call, X, calls, one_call_of_each, public_atoms
 
 import advsvm as adv
 

@@ -14,8 +14,9 @@ import numpy as np
 
 from advsvm.certify.families.kernel_matrix import KernelMatrix
 from advsvm.certify.families.matrices import UNDERFLOW, gram, lengths
-from advsvm.certify.families.rows import Matrix, centred
+from advsvm.certify.families.rows import centred
 from advsvm.certify.families.upper import Scores
+from advsvm.spec.arrays import Matrix
 from advsvm.spec.interval import EPS, Array, Interval
 
 

@@ -17,8 +17,8 @@ import numpy as np
 from advsvm.certify.budget import AGREEMENT
 from advsvm.certify.families.boundary import same_boundary
 from advsvm.certify.families.kinds.table import PROOFS, proofs_for
-from advsvm.certify.families.rows import Matrix
 from advsvm.spec.adversary import Adversary
+from advsvm.spec.arrays import Matrix
 from advsvm.spec.evaluation import Evaluator
 from advsvm.spec.family import Family
 from advsvm.spec.interval import Array

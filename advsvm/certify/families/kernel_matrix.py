@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from advsvm.certify.families.matrices import UNDERFLOW
-from advsvm.certify.families.rows import Matrix
+from advsvm.spec.arrays import Matrix, dense
 from advsvm.spec.interval import EPS, Array, Interval
 
 BLOCK_COLUMNS = 64
@@ -125,7 +125,7 @@ def _columns(K: Array, index: Array) -> Array:
 
 
 def _rbf_columns(X: Matrix, Xt: Matrix, gamma: float, squares: Array, index: Array) -> Array:
-    block = rbf_entries(_dense((2 * gamma * X[index]) @ Xt), squares[index], squares)
+    block = rbf_entries(dense((2 * gamma * X[index]) @ Xt), squares[index], squares)
     block[np.arange(len(index)), index] = 1.0
     return block
 
@@ -133,15 +133,11 @@ def _rbf_columns(X: Matrix, Xt: Matrix, gamma: float, squares: Array, index: Arr
 def _polynomial_columns(
     X: Matrix, Xt: Matrix, gamma: float, degree: int, coef0: float, index: Array
 ) -> Array:
-    return polynomial_entries(_dense((gamma * X[index]) @ Xt), degree, coef0)
+    return polynomial_entries(dense((gamma * X[index]) @ Xt), degree, coef0)
 
 
 def _transposed(X: Matrix) -> Matrix:
     return np.ascontiguousarray(X.T) if isinstance(X, np.ndarray) else sp.csr_array(X.T)
-
-
-def _dense(product: Matrix) -> Array:
-    return product if isinstance(product, np.ndarray) else product.toarray()
 
 
 def _squared_lengths(X: Matrix) -> Array:

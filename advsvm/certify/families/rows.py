@@ -8,11 +8,11 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
+from advsvm.spec.arrays import Matrix
 from advsvm.spec.family import Family
 from advsvm.spec.interval import EPS, Array
 from advsvm.spec.limits import Limits
 
-Matrix: TypeAlias = Array | sp.csr_array
 Sums: TypeAlias = dict[str, Any]
 
 BLOCK_ROWS = 2048

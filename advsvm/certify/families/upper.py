@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from advsvm.certify.families.rows import Block, Matrix, Rows, Sums, Survey
+from advsvm.certify.families.rows import Block, Rows, Sums, Survey
+from advsvm.spec.arrays import Matrix
 from advsvm.spec.interval import EPS, Array, Interval
 
 RowLoss = Callable[[Array, Array], Array]

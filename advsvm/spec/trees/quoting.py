@@ -4,7 +4,7 @@ import re
 
 import cvxpy as cp
 
-from advsvm.spec.trees.parts import Part, arguments, kind_of, matrix_sides
+from advsvm.spec.trees.parts import Part, arguments, kind_of, matrix_sides, subexpressions
 
 _MOST_LEVELS, _MOST_PARTS = 40, 5000
 """CVXPY prints by recursion, and a shared part each time it occurs. It is given no more."""
@@ -35,7 +35,21 @@ def quote(written: Part) -> str:
     text = " ".join(str(written).split())
     for pattern, replacement in _SPELLINGS:
         text = re.sub(pattern, replacement, text)
+    if isinstance(written, cp.Expression | cp.Constraint):
+        text = _with_names(text, written)
     return text if len(text) <= 200 else f"{text[:120]} ... {text[-60:]}"
+
+
+def _with_names(text: str, written: Part) -> str:
+    """``xbar['age']`` in place of ``xbar[2]``, for the symbols whose entries have names."""
+    for symbol in subexpressions([written]):
+        if (columns := getattr(symbol, "columns", None)) and symbol.ndim == 1:
+            pieces = re.split(rf"(?<=\b{symbol.word}\[)(\d+)(?=\])", text)
+            labels = (columns[int(place)] for place in pieces[1::2])
+            names = [repr(str(label)) if isinstance(label, str) else None for label in labels]
+            pieces[1::2] = [name or place for name, place in zip(names, pieces[1::2])]
+            text = "".join(pieces)
+    return text
 
 
 def _top(written: Part) -> Part:

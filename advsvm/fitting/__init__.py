@@ -1,0 +1,1 @@
+"""From clean rows and an adversary to a certified model. Start at ``training.py``."""

@@ -1,0 +1,1 @@
+"""The classical SVM on clean rows. Start at ``pairs.py``."""
