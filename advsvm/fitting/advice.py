@@ -24,18 +24,23 @@ def advice(task: Task, model: Model) -> str | None:
             f"fit stopped with weights of up to {np.abs(model.stored.coef).max():.3g}. Set "
             "alpha, say to 1e-4, or give those columns some noise."
         )
-    if model.form != "direct" and (unused := _unbounded_columns(task, model)):
-        return (
-            f"The adversary can move these columns without limit, so their weights are zero: "
-            f"{listed(unused)}. Bound their moments, or freeze them with xbar[j] == x[j]."
-        )
+    said = []
+    remedy = (
+        f"Lower {strength_name(task.adversary)}; if one class dominates, try "
+        'class_weight="balanced".'
+    )
     if not model.W.any() and model.certificate.ok:
-        return (
-            f"W = 0 is optimal against {task.adversary!r}, so the model ignores X and "
-            f"predicts one class. Lower {strength_name(task.adversary)}; if one class "
-            'dominates, try class_weight="balanced".'
+        said.append(
+            f"W = 0 is optimal against {task.adversary!r}, so the model ignores X and predicts "
+            "one class."
         )
-    return None
+    if model.form != "direct" and (unused := _unbounded_columns(task, model)):
+        said.append(
+            "The adversary can move these columns without limit, so their weights are zero: "
+            f"{listed(unused)}."
+        )
+        remedy = "Bound their moments, or freeze them with xbar[j] == x[j]."
+    return " ".join([*said, remedy]) if said else None
 
 
 def _unbounded_columns(task: Task, model: Model) -> list[Hashable]:

@@ -13,7 +13,7 @@ from sklearn.linear_model import RidgeClassifier
 
 import advsvm as adv
 from advsvm import E
-from advsvm.estimators import auditor, routes
+from advsvm.audits import auditor, routes
 
 X = sparse.random_array((12, 6), density=0.5, rng=0, format="csr")
 SCALE = [1, 0, 2, 0.5, 1, 3]

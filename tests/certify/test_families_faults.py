@@ -21,7 +21,11 @@ import advsvm as adv
 from advsvm.certify import families
 from advsvm.distributed import audit as dask_audit
 from advsvm.distributed import sample as dask_sample
-from advsvm.estimators import classical, embedding, fair_search, inputs, kernel_rows, training
+from advsvm.fitting import direct, embedding
+from advsvm.fitting import sample as samples
+from advsvm.fitting.classical import pairs
+from advsvm.fitting.classical import rows as kernel_rows
+from advsvm.fitting.fair import search as fair_search
 from advsvm.spec.family import Family
 from advsvm.trainers import descent, design, passes, proposer, repairs, span, train
 from advsvm.trainers.families import covariance, first_moment, second_moment, variance
@@ -102,7 +106,7 @@ def stops_at_once(monkeypatch):
 
 def boasts(monkeypatch):
     spoil(monkeypatch, proposer.Proposer, "reply", lambda lower: 1.2 * lower)
-    spoil(monkeypatch, training, "train", lambda fit: replace(fit, lower=9.0, upper=0.0))
+    spoil(monkeypatch, direct, "train", lambda fit: replace(fit, lower=9.0, upper=0.0))
 
 
 def flat_weights(monkeypatch):
@@ -118,7 +122,7 @@ TRAINER_FAULTS = {
     "large scores": lambda m: spoil(m, design.Design, "scores", lambda s: 1.3 * s),
     "no balance": lambda m: spoil(m, repairs, "masses", lambda P: P * np.arange(1, P.shape[1] + 1)),
     "greedy masses": lambda m: spoil(m, repairs, "masses", lambda P: P + 0.05),
-    "another model": lambda m: spoil(m, training, "train", lambda fit: replace(fit, W=0.8 * fit.W)),
+    "another model": lambda m: spoil(m, direct, "train", lambda fit: replace(fit, W=0.8 * fit.W)),
 }
 PARTICULAR_FAULTS = {
     "guide": lambda m: [
@@ -195,7 +199,7 @@ MISREADINGS = {
 @pytest.mark.parametrize("layout", ["plain", "dask"])
 @pytest.mark.parametrize("name", ADVERSARIES)
 def test_faults_in_the_recogniser(name, layout, fault, monkeypatch):
-    for module in (inputs, dask_sample):
+    for module in (samples, dask_sample):
         spoil(monkeypatch, module, "recognise", MISREADINGS[fault])
     bounds = fitted(name, "hinge", 2, layout, monkeypatch).certificate_
     assert (bounds.lower, bounds.upper, bounds.ok) == (0, np.inf, False)
@@ -214,13 +218,13 @@ def test_faults_in_the_recogniser(name, layout, fault, monkeypatch):
     ],
 )
 def test_a_spec_with_no_family_is_not_taken_for_one(adversary, monkeypatch):
-    monkeypatch.setattr(inputs, "recognise", lambda *_: Family("norm", 0.1))
+    monkeypatch.setattr(samples, "recognise", lambda *_: Family("norm", 0.1))
     X, y, *_ = problem("norm", "hinge", 2, "plain")[0]
     assert adv.RobustSVC(adversary, form="direct").fit(X, y).certificate_.upper == np.inf
 
 
 def test_sigmas_given_to_the_wrong_rows_are_noticed(monkeypatch):
-    spoil(monkeypatch, inputs, "recognise", lambda f: replace(f, sigma=np.roll(f.sigma, 1)))
+    spoil(monkeypatch, samples, "recognise", lambda f: replace(f, sigma=np.roll(f.sigma, 1)))
     X, y, *_ = problem("norm", "hinge", 2, "plain")[0]
     bars = adv.Adversary(
         lambda z, x, row_data: [adv.E(z) == x, adv.E(cp.sum_squares(z - x)) <= row_data]
@@ -287,7 +291,7 @@ def test_faults_in_the_classical_polish(kernel, fault, monkeypatch):
     if POLISH_FAULTS[fault] is None:
         spoil(monkeypatch, kernel_rows.KernelRows, "product", lambda scores: 1.5 * scores)
     else:
-        spoil(monkeypatch, classical, "polish", POLISH_FAULTS[fault])
+        spoil(monkeypatch, pairs, "polish", POLISH_FAULTS[fault])
     clf = adv.ClassicalSVC(kernel=kernel, gamma=1).fit(X, y)
     (coef,), support = clf.dual_coef_, clf.support_
     hinge = np.maximum(1 - (2 * y - 1) * clf.decision_function(X), 0).sum()

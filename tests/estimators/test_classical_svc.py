@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import advsvm as adv
 from advsvm import ClassicalSVC
-from advsvm.estimators import classical
+from advsvm.fitting.classical import pairs
 
 MOONS = make_moons(80, noise=0.25, random_state=0)
 IRIS = load_iris(return_X_y=True)
@@ -151,7 +151,7 @@ def test_unscaled_features_are_certified():
 
 def test_a_poor_answer_is_not_certified(monkeypatch):
     monkeypatch.setattr("advsvm.fitting.classical.polish._ROUNDS", 0)
-    monkeypatch.setattr(classical, "solve_program", lambda form, features, y, C: C / 2)
+    monkeypatch.setattr(pairs, "solve_program", lambda form, features, y, C: C / 2)
     with pytest.warns(adv.UncertifiedWarning, match="do not meet"):
         poor = ClassicalSVC(form="dual").fit(*IRIS).certificate_
     monkeypatch.undo()

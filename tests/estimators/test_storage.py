@@ -72,7 +72,7 @@ def test_a_model_holds_nothing_private():
             return super().find_class(module, name)
 
     Reader(io.BytesIO(pickle.dumps(list(examples())))).load()
-    assert {name for name in names if not hasattr(adv, name)} == {"Both"}
+    assert {name for name in names if not hasattr(adv, name)} == {"_joined"}  # for `&`
 
 
 def test_a_lambda_spec_predicts_and_refits_in_a_new_process(iris, tmp_path):

@@ -140,10 +140,10 @@ def test_only_verbose_prints(iris, capfd):
 
 
 def test_the_compiled_program_backs_up_a_dedicated_solver_that_gives_up(overlap, monkeypatch):
-    from advsvm.fitting import training
+    from advsvm.fitting import direct
 
-    right, train = adv.RobustSVC(adv.MeanSquare(0.1)).fit(*overlap), training.train
-    monkeypatch.setattr(training, "train", lambda *a, **k: train(*a, **{**k, "max_iter": 1}))
+    right, train = adv.RobustSVC(adv.MeanSquare(0.1)).fit(*overlap), direct.train
+    monkeypatch.setattr(direct, "train", lambda *a, **k: train(*a, **{**k, "max_iter": 1}))
     clf = adv.RobustSVC(adv.MeanSquare(0.1)).fit(*overlap)
     assert clf.certificate_.ok and (right.form_, clf.form_) == ("direct", "reduced")
     assert clf.certificate_.upper == pytest.approx(right.certificate_.upper, abs=1e-6)

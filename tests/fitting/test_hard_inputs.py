@@ -11,7 +11,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import scale
 
 import advsvm as adv
-from advsvm.fitting import training
+from advsvm.fitting import compiled
 
 PRESETS = [
     adv.MeanNorm(0.01),
@@ -160,7 +160,7 @@ def test_a_compiled_program_with_a_kernel_of_low_rank(iris, monkeypatch):
     clf = adv.RobustSVC(adv.Ball(0.5), form="cone", **QUADRATIC)
     proved = clf.fit(X[:, :2], y).certificate_
     assert proved.ok
-    monkeypatch.setattr(training, "_KERNEL_VARIABLES", 0)
+    monkeypatch.setattr(compiled, "_KERNEL_VARIABLES", 0)
     with pytest.warns(adv.UncertifiedWarning, match="explicit features"):
         assert clf.fit(X[:, :2], y).certificate_.upper == pytest.approx(proved.upper, abs=2e-6)
 

@@ -176,6 +176,6 @@ def test_an_interrupt_that_numba_has_wrapped_is_unwrapped(monkeypatch):
     def train(*arguments, **options):
         raise SystemError("returned a result with an exception set") from KeyboardInterrupt()
 
-    monkeypatch.setattr("advsvm.fitting.training.train", train)
+    monkeypatch.setattr("advsvm.fitting.direct.train", train)
     with pytest.raises(KeyboardInterrupt):
         adv.RobustSVC(adv.MeanNorm(0.1)).fit(X, Y)

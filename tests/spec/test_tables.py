@@ -352,3 +352,18 @@ def test_a_thousand_adversaries_in_one():
     twin.set_params(**{deepest: 0.25})
     assert value(cp.abs, twin, 0) == pytest.approx(0.25)
     assert adversary.get_params()[deepest] == 0.5
+
+
+def test_a_message_quotes_a_coordinate_by_its_name():
+    x = pd.Series({"age": 30.0, "income": 2.0})
+    concave = adv.Adversary(lambda z, x: [adv.E(cp.log(z["income"])) <= 1, z["age"] == 30])
+    with pytest.raises(adv.SpecError, match=r"log\(xbar\['income'\]\)"):
+        adv.worst_case(lambda z: z[0], concave, x)
+
+
+def test_a_table_of_results_that_would_not_fit_is_refused(monkeypatch):
+    result = adv.worst_case(lambda z: cp.pos(z[0]), adv.MeanSquare(1), np.zeros((800, 1000)))
+    monkeypatch.setattr("advsvm.memory.memory_limit", lambda: 10**6)
+    with pytest.raises(adv.SpecError, match=r"This table .* \.distributions\[row\]"):
+        result.to_frame()
+    assert result.distributions[799].expect(lambda z: max(z[0], 0)) == pytest.approx(0.5)
