@@ -18,10 +18,6 @@ from advsvm.spec.problem import Problem
 from advsvm.spec.recognition import Roles, family_in, read_roles
 from advsvm.spec.structure import Term, family
 
-FEW_ROWS = 8
-"""Reading a spec costs about as much as one row of a small general program. For fewer rows than
-this, it is read only if its outline promises a formula."""
-
 
 class Kinds(NamedTuple):
     """Groups of rows that have the same slopes and the same constraints on δ.
@@ -88,22 +84,9 @@ class Spec:
         return Kinds.each_row(problem.n)
 
 
-def spec_for_rules(problem: Problem, form: str, terms: list[Term] | None) -> Spec | None:
+def spec_for_rules(problem: Problem, terms: list[Term] | None) -> Spec | None:
     """The spec, unless its ``terms`` are a plain family, which has rules that need no more."""
-    if family(terms) is not None:
-        return None
-    if form == "auto" and problem.n < FEW_ROWS and not _may_have_formula(problem):
-        return None
-    return Spec.of(problem)
-
-
-def _may_have_formula(problem: Problem) -> bool:
-    """Moments of each row have a formula only about ``x``, and with no support but equations."""
-    own = [c for c in problem.moments if not c.pooled]
-    about_x = all("x" in c.slack.uses for c in own)
-    one_bound = sum(c.curved for c in own) == 1
-    no_box = all(c.relation == "==" for c in problem.support)
-    return not own or (about_x and one_bound and no_box)
+    return Spec.of(problem) if family(terms) is None else None
 
 
 class FamilyRule(Rule):
@@ -124,6 +107,7 @@ class FamilyRule(Rule):
 
     @property
     def spec(self) -> Spec | None:
+        """Reading it takes half a millisecond, so a `refusal` asks its cheaper questions first."""
         return self._read_spec()
 
     @property

@@ -91,33 +91,32 @@ def plan(problem: Problem, form: str, shown: bool = False, after: Rule | None = 
     if shown and form == "direct":
         raise SpecError('form="direct" has no program to show. Use form="reduced" or "auto".')
     found, parametric = terms(problem), problem.parametric
-    read_spec = cache(partial(spec_for_rules, problem, form, found))
+    read_spec = cache(partial(spec_for_rules, problem, found))
     needs: list[str] = []
-    for kind in _rules_for(form, shown, after):
-        if kind.takes_sums != isinstance(problem.loss, Sum):
+    for rule_type in _rules_for(form, shown, after):
+        if rule_type.takes_sums != isinstance(problem.loss, Sum):
             continue
-        if problem.loss.features is not None and not kind.takes_features:
+        if problem.loss.features is not None and not rule_type.takes_features:
             needs += ["a loss whose pieces are affine"] * (not needs)
             continue
-        if parametric and not kind.takes_templates:
+        if parametric and not rule_type.takes_templates:
             continue
-        if issubclass(kind, FamilyRule):
-            rule: Rule = kind(problem, form, found, read_spec)
+        if issubclass(rule_type, FamilyRule):
+            rule: Rule = rule_type(problem, form, found, read_spec)
         else:
-            rule = kind(problem, form, found)
+            rule = rule_type(problem, form, found)
         if (refusal := rule.refusal()) is None:
             return rule
         needs.append(refusal)
-    raise SpecError(
-        f'form="{form}" does not apply. It needs {"; or ".join(needs)}. Use form="auto".'
-    )
+    listed = "".join(f"\n  - {need}" for need in dict.fromkeys(needs))
+    raise SpecError(f'form="{form}" does not apply. It needs one of:{listed}\nOr use form="auto".')
 
 
 def _rules_for(form: str, shown: bool, after: Rule | None) -> Iterator[type[Rule]]:
     first = 0 if after is None else RULES.index(type(after)) + 1
-    for kind in RULES[first:]:
-        if form in kind.forms and not (shown and "direct" in kind.forms and not kind.takes_sums):
-            yield kind
+    for rule in RULES[first:]:
+        if form in rule.forms and not (shown and "direct" in rule.forms and not rule.takes_sums):
+            yield rule
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,11 @@ def lean_kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
 
 
 def subroutine(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """For a function that only a `lean_kernel` calls. Any other would free what it returns."""
+    """For a function that only a `lean_kernel` calls. Any other would free what it returns.
+
+    Numba's cache watches only the kernel's own file. After editing a subroutine in another, delete
+    the ``__pycache__`` beside the kernel.
+    """
     return numba.njit(**_OPTIONS, **_LEAN, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
 
 

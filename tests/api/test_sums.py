@@ -17,7 +17,7 @@ from scipy.optimize import linprog
 
 import advsvm as adv
 from advsvm import E
-from advsvm.reformulate.planner import RULES, plan
+from advsvm.reformulate.planner import plan
 from advsvm.spec.problem import pose
 from advsvm.spec.scalars import Scalar, number
 
@@ -674,10 +674,6 @@ MUTANTS = {
         ),
     },
 }
-
-
-def test_every_rule_for_sums_has_mutants():
-    assert set(MUTANTS) == {rule.__name__ for rule in RULES if rule.takes_sums}
 
 
 @pytest.mark.parametrize(("rule", "name"), [(r, name) for r in MUTANTS for name in MUTANTS[r]])

@@ -2,6 +2,7 @@
 
 Each mutant is a fault and a problem whose value is known. The fault has to bite: without the
 retries, which may honestly mend it, the problem certifies before it is planted and not after.
+A new rule needs no mutant here, since `tests/reformulate/test_rules.py` plants one in every rule.
 """
 
 import warnings
@@ -16,7 +17,7 @@ import pytest
 
 import advsvm as adv
 from advsvm import E
-from advsvm.reformulate.planner import RULES, plan
+from advsvm.reformulate.planner import plan
 from advsvm.spec.nodes import constant, difference
 from advsvm.spec.problem import pose
 
@@ -421,11 +422,10 @@ def _uncertified_is_expected():
         yield
 
 
-@pytest.mark.parametrize("rule", [r for r in RULES if not r.takes_sums], ids=lambda r: r.__name__)
-def test_every_rule_has_mutants_that_are_planned_by_it(rule):
-    assert IN_RULES.get(rule.__name__), "Plant a fault in this rule."
-    for _, case in IN_RULES[rule.__name__].values():
-        assert type(plan(pose(case.loss, case.adversary, case.x), case.form)) is rule
+@pytest.mark.parametrize("rule", IN_RULES)
+def test_a_mutant_of_a_rule_is_planned_by_it(rule):
+    for _, case in IN_RULES[rule].values():
+        assert type(plan(pose(case.loss, case.adversary, case.x), case.form)).__name__ == rule
 
 
 @pytest.mark.parametrize("name", MUTANTS)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import cvxpy as cp
 import numpy as np
@@ -126,6 +126,17 @@ def truth(case):
     return case.truth or adv.worst_case(*arguments(case), form="cone").value
 
 
+def without_retries(case, unit, monkeypatch):
+    monkeypatch.setattr(retries, "RETRIES", ())
+    monkeypatch.setattr(retries, "AFTER_A_FAMILY", ())
+    with warnings.catch_warnings(action="ignore", category=adv.UncertifiedWarning):
+        return adv.worst_case(*arguments(case, unit), form=case.form).certificate
+
+
+def assert_brackets(proof, expected):
+    assert proof.lower <= expected * (1 + 1e-6) and expected * (1 - 1e-6) <= proof.upper
+
+
 def test_every_rule_has_a_case():
     assert {case.rule for case in CASES} == {rule.__name__ for rule in RULES}
 
@@ -135,15 +146,24 @@ def test_every_rule_has_a_case():
 def test_the_rule_is_chosen_and_certifies_with_no_retry(case, unit, monkeypatch):
     """A retry would hand the problem to the general program, and so hide a fault in the rule."""
     assert type(plan(pose(*arguments(case, unit)), case.form)).__name__ == case.rule
-    expected = truth(case)
-    monkeypatch.setattr(retries, "RETRIES", ())
-    monkeypatch.setattr(retries, "AFTER_A_FAMILY", ())
-    with warnings.catch_warnings(action="ignore", category=adv.UncertifiedWarning):
-        proof = adv.worst_case(*arguments(case, unit), form=case.form).certificate
+    expected, proof = truth(case), without_retries(case, unit, monkeypatch)
     assert proof.ok or not case.exact, proof.reason
-    assert (
-        0 < proof.lower <= expected * (1 + 1e-6) and expected * (1 - 1e-6) <= proof.upper < np.inf
-    )
+    assert proof.lower > 0 and proof.upper < np.inf
+    assert_brackets(proof, expected)
+
+
+@every_case
+def test_a_rule_that_solves_the_wrong_problem_yields_no_false_bound(case, monkeypatch):
+    rule = next(rule for rule in RULES if rule.__name__ == case.rule)
+    expected, apply, calls = truth(case), rule.apply, []
+
+    def on_other_rows(self, problem):
+        calls.append(problem)
+        return apply(self, replace(problem, X=problem.X + np.linspace(0.05, 0.15, problem.d)))
+
+    monkeypatch.setattr(rule, "apply", on_other_rows)
+    assert_brackets(without_retries(case, 1.0, monkeypatch), expected)
+    assert calls
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,10 @@ def error_bars(u):
     )
 
 
+def deviations(u):
+    return Adversary(lambda z, x: [E(z) == x, E(cp.abs(z - x)) <= 0.03 * u])
+
+
 ROWS = {
     "no budget": Row("Unopposed", 2, lambda u: MeanNorm(0.0)),
     "mean norm": Row("FirstMoment", 3, lambda u: MeanNorm(0.03 * u)),
@@ -51,6 +55,7 @@ ROWS = {
     "binary error bars": Row("ErrorBars", 2, error_bars, row_data=True),
     "error bars": Row("Budgets", 3, error_bars, row_data=True),
     "square in a box": Row("Budgets", 3, lambda u: MeanSquare(0.01 * u**2) & Box(0, u)),
+    "deviations in a box": Row("Budgets", 2, lambda u: deviations(u) & Box(0, u)),
     # A near miss, which a formula must leave alone.
     "error bars in a box": Row("Budgets", 2, lambda u: error_bars(u) & Box(0, u), row_data=True),
 }

@@ -29,11 +29,16 @@ from advsvm.spec.tracing import symbolic
 MOST_IN_PROGRAM = 2**13
 """A covariance ends in a program with a matrix for each row and piece: so many entries in all."""
 
+FEW_ROWS = 8
+"""Reading a spec costs about as much as one row of a small general program. For fewer rows than
+this, it is read only if it looks as if this rule will accept it."""
+
 
 class ChangeOfUnits(FamilyRule):
     def refusal(self) -> str | None:
         loss = self.whole.loss
-        bound = self.norm if loss.convex and self.whole.moments else None
+        worth_reading = self.form != "auto" or self.whole.n >= FEW_ROWS or _looks_plain(self.whole)
+        bound = self.norm if loss.convex and self.whole.moments and worth_reading else None
         if bound and bound.kind in ("square", "covariance", "wasserstein"):
             return None
         if bound and bound.kind == "norm":
@@ -129,3 +134,12 @@ def _dual_back(problem: Problem, spec: Spec, plain: Problem, dual: DualPoint) ->
     return dual_point(
         spec, problem.X, kinds.slopes(problem), multipliers, beta, by_kind=kinds.shared
     )
+
+
+def _looks_plain(problem: Problem) -> bool:
+    """Each row's own moments are about ``x``, one is not linear, and no support but equations."""
+    own = [c for c in problem.moments if not c.pooled]
+    about_x = all("x" in c.slack.uses for c in own)
+    one_bound = sum(c.curved for c in own) == 1
+    no_box = all(c.relation == "==" for c in problem.support)
+    return not own or (about_x and one_bound and no_box)

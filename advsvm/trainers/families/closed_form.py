@@ -52,7 +52,8 @@ class Worst(NamedTuple):
     """``(n, 2)``: on the label, then on the wrong class. The second is ``∂ loss / ∂h``."""
     push: Array
     """``∂ loss / ∂t``: the wrong class's mass times its move, as a multiple of `Pieces.directions`.
-    Where ``E δ = 0``, the label's is taken to be the opposite."""
+    Where ``E δ = 0``, the label's is taken to be the opposite. A push may stay positive as its mass
+    goes to zero, which stands for ever less mass that goes ever further."""
 
 
 class Pieces(NamedTuple):

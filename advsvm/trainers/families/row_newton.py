@@ -55,6 +55,10 @@ FIRST_DAMPING, LEAST_DAMPING = 1e-6, 1e-12
 have without its interval. Steps that fail raise the share, as in Levenberg and Marquardt's method.
 """
 
+DECOUPLING = 1e-8
+"""A block is singular if only one atom's entry is free to move. Its mixed term is then lessened by
+this share, the root of the rounding unit, which errs as little as the cancellation that is left."""
+
 ROUNDING = 1e-13
 """A promise below this share of the value cannot be told from rounding, and is taken on trust."""
 
@@ -318,7 +322,8 @@ def _invert_blocks(row: Row, unknowns: Array, atoms: Atoms, system: System, damp
         second = blocks[2, j] + damping / (unknowns[d + j] + row.stage.eps / d)
         mean_is_free, price_is_free = system.free[j], system.free[d + j]
         mixed = blocks[1, j] if mean_is_free & price_is_free else 0.0
-        inverse = 1 / max(first * second - mixed * mixed, LEAST_DAMPING * first * second)
+        mixed *= 1 - DECOUPLING
+        inverse = 1 / (first * second - mixed * mixed)
         blocks[0, j] = second * inverse if mean_is_free else 0.0
         blocks[1, j] = -mixed * inverse
         blocks[2, j] = first * inverse if price_is_free else 0.0
