@@ -87,7 +87,8 @@ class Distribution(Report):
             for weight, point in zip(self.weights[:_MOST_SHOWN], self.points)
         ]
         more = ["..."] * (len(self.weights) > _MOST_SHOWN)
-        return f"Distribution on {len(self.weights)} points", {"mass": "\n".join(lines + more)}
+        count = "1 point" if len(self.weights) == 1 else f"{len(self.weights)} points"
+        return f"Distribution on {count}", {"mass": "\n".join(lines + more)}
 
     def _written(self, point: np.ndarray) -> str:
         if self._columns is None:

@@ -65,8 +65,7 @@ def audit(
     ------
     SpecError
         If the model is not linear. The message names the step that is not affine.
-    TooLarge
-        If ``X`` is sparse, and the adversary needs more of it as a dense array than is feasible.
+        Or if ``X`` is sparse, and the adversary needs more of it dense than is feasible.
 
     Examples
     --------
