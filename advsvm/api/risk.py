@@ -10,9 +10,11 @@ from numpy.typing import ArrayLike
 from advsvm.api.sweeps import Sweep
 from advsvm.certify.certificate import warn_unless_ok
 from advsvm.certify.results import WorstCase
-from advsvm.errors import UncertifiedWarning, warn
-from advsvm.memory import within_memory
+from advsvm.errors import NotEnoughMemory, UncertifiedWarning, warn
+from advsvm.memory import fits, within_memory
 from advsvm.reformulate.planner import compile_problem
+from advsvm.reformulate.sizes import Size
+from advsvm.solvers.catalogue import traits_of
 from advsvm.solvers.diagnosis import refuse_empty
 from advsvm.solvers.evaluation import evaluate
 from advsvm.solvers.options import checked
@@ -87,6 +89,11 @@ def dual_program(problem: Problem, form: str) -> DualProgram:
     program = compiled.program
     conic = program.set.unstacked(_MOST_UNSTACKED)
     cones = {cone.kind for cone in conic.cones}
+    if "psd" in cones and not fits(traits_of(cp.CLARABEL).footprint.bytes(Size.of(program.set))):
+        warn(
+            "This term's matrix inequalities would not fit in memory under Clarabel, which would "
+            'end the process. Solve your problem with solver="SCS".'
+        )
     if problem.parametric:
         return DualProgram(*Sweep(problem, compiled, conic).dual(), cones, program.relaxed)
     refuse_empty(problem)
@@ -158,7 +165,17 @@ def as_expression(dual: DualProgram, origin: Origin) -> cp.Expression:
             return None
         if theta is not None and theta.value is None:
             return None
-        result = at(bounds, b"" if theta is None else np.asarray(theta.value).tobytes())
+        try:
+            result = at(bounds, b"" if theta is None else np.asarray(theta.value).tobytes())
+        except NotEnoughMemory:
+            if not dual.nearly_holds():
+                raise
+            warn(
+                "There is not enough memory to check this value, so it is the solver's. "
+                'adv.solve(problem, solver="SCS") needs less.',
+                UncertifiedWarning,
+            )
+            return dual.objective.value
         if np.isinf(result.value) and dual.nearly_holds():
             warn(
                 "The worst case is not bounded at exactly these values of your variables, but the "

@@ -5,6 +5,7 @@ the steps before it, from last to first. Then the whole model must score and pre
 """
 
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
@@ -112,7 +113,7 @@ class _Reader:
             return self.scores(last, sample, layout)
         (name, step), *later = steps
         self.widest = max(self.widest, stored_per_row(sample))
-        result = step.transform(layout.holding(sample))  # an error here is the model's own
+        result = _on_given_rows(step.transform, sample, layout)
         try:
             transformed = numbers_from(lambda: result, sample.shape[0])
             scores = self._through(later, last, transformed, Layout.of(result))
@@ -125,6 +126,17 @@ class _Reader:
                 "of the pipeline as the model, and the rows that it gets as X. For the last step "
                 "alone, that is audit(model[-1], adversary, model[:-1].transform(X), y)."
             ) from reason.__cause__
+
+
+def _on_given_rows(method: Callable[[object], object], sample: Matrix, layout: Layout) -> object:
+    """These rows are the user's own, so an error says that they do not suit the model."""
+    try:
+        return method(layout.holding(sample))
+    except ValueError as error:
+        raise SpecError(
+            f"The model does not take this X. Pass the columns that it was fitted on, in that "
+            f"order. It says: {error}"
+        ) from error
 
 
 def _unwrapped(model: BaseEstimator) -> BaseEstimator:
@@ -165,7 +177,7 @@ def _declared(model: BaseEstimator, sample: Matrix, layout: Layout) -> Affine:
     if sample.shape[1] != W.shape[1]:
         raise SpecError(f"X has {sample.shape[1]} features, but the model takes {W.shape[1]}.")
     if hasattr(model, "decision_function"):
-        model.decision_function(layout.holding(sample))  # an error here is the model's own
+        _on_given_rows(model.decision_function, sample, layout)
     intercept = dense(getattr(model, "intercept_", 0.0)) + np.zeros(len(W))
     # It may work in float32, or add up support vectors that nearly cancel.
     return Affine(W, intercept, SINGLE * np.abs(W), SINGLE * np.abs(intercept))
@@ -174,7 +186,7 @@ def _declared(model: BaseEstimator, sample: Matrix, layout: Layout) -> Affine:
 def _probed(model: BaseEstimator, sample: Matrix, layout: Layout) -> Affine:
     """The scores of a classifier without ``coef_``, such as one that selects features first."""
     if hasattr(model, "decision_function") and hasattr(model, "predict"):
-        count = as_matrix(model.decision_function(layout.holding(sample))).shape[1]
+        count = as_matrix(_on_given_rows(model.decision_function, sample, layout)).shape[1]
         same = Affine(np.eye(count), np.zeros(count), np.zeros((count, count)), np.zeros(count))
         score = partial(call, model.decision_function, layout)
         with suppress(NotAffine):

@@ -11,8 +11,8 @@ from advsvm.certify.certificate import Certificate
 from advsvm.display import Report
 from advsvm.errors import SpecError
 from advsvm.spec.arrays import as_floats, check_dense
-from advsvm.spec.frames import Axis, columns_of, pandas_frame
-from advsvm.spec.labels import NO_LABELS, Labels
+from advsvm.spec.frames import Axis, as_axis, as_table, columns_of, index_of, pandas_frame
+from advsvm.spec.labels import NO_LABELS, Labels, matched_axes
 from advsvm.spec.symbols import named_point
 
 if TYPE_CHECKING:
@@ -46,6 +46,8 @@ class Distribution(Report):
     _columns: Axis = None
 
     def __init__(self, points: ArrayLike, weights: ArrayLike) -> None:
+        if as_table(weights, "weights") is not None:
+            weights = matched_axes(weights, "weights", as_axis(index_of(points, "points")), None)
         places, masses = as_floats(points, "points"), as_floats(weights, "weights")
         if masses.ndim != 1 or places.ndim not in (1, 2) or len(places) != len(masses):
             raise SpecError(

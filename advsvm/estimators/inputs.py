@@ -15,7 +15,7 @@ from advsvm.fitting.merging import distinct_rows
 from advsvm.fitting.sample import Sample
 from advsvm.spec.arguments import check_number
 from advsvm.spec.arrays import as_floats
-from advsvm.spec.frames import as_axis, index_of, refuse_bad_column, refuse_disguised_numbers
+from advsvm.spec.frames import index_of, refuse_bad_column, refuse_disguised_numbers
 from advsvm.spec.labels import read_labels, warn_if_shuffled
 
 
@@ -74,7 +74,7 @@ def check_by_position(X: object, **columns: object) -> None:
     for name, column in columns.items():
         if np.ma.is_masked(column):
             refuse_disguised_numbers(column, name)
-        warn_if_shuffled(as_axis(index_of(column, name)), index_of(X, "X"), name)
+        warn_if_shuffled(index_of(column, name), index_of(X, "X"), name)
 
 
 @contextmanager

@@ -82,8 +82,9 @@ def _check_options(name: str, options: Mapping[str, Any]) -> None:
             quiet, objection = {key: value}, own
             break
     raise SpecError(
-        f"{name} does not take {quiet!r} in solver_options: {objection.rstrip('.')}. Use the names "
-        f"and values that CVXPY's Problem.solve takes for {name}."
+        f"{name} does not take {quiet!r} in solver_options: {objection.rstrip('.')}. Use the "
+        f"options of {name} itself, as CVXPY passes them on. CVXPY's own, such as warm_start, do "
+        "not apply."
     )
 
 

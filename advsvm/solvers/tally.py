@@ -10,6 +10,7 @@ from advsvm.certify.candidate import Atoms, Candidate, DualPoint, known
 from advsvm.certify.checker import Bounds, check, row_multipliers, scale_of
 from advsvm.certify.lower import Lower
 from advsvm.certify.upper import Upper
+from advsvm.memory import FEWER, FLOAT_BYTES, check_memory
 from advsvm.spec.interval import Array
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Constraint
@@ -37,7 +38,8 @@ class Tally:
     """
 
     def __init__(self, problem: Problem, tol: float) -> None:
-        n = problem.n
+        n, prices = problem.n, sum(c.slack.size for c in problem.moments)
+        check_memory(FLOAT_BYTES * n * prices, f"Keeping {n:,} × {prices:,} multipliers", FEWER)
         self.problem, self.tol = problem, tol
         self.bounds, self.atoms = Bounds.unknown(n), Atoms.at(problem.X)
         self.multipliers = {c: np.full((n, 1, c.slack.size), np.nan) for c in problem.moments}

@@ -19,7 +19,14 @@ from advsvm.spec.atoms import Expectation
 from advsvm.spec.frames import Axis, as_table, columns_of, refuse_disguised_numbers
 from advsvm.spec.labels import Labels, UnknownLabels, matched_keyword
 from advsvm.spec.parameters import is_parametric, parameter_value
-from advsvm.spec.symbols import columns_of_symbol, new_symbols, warn_of_enclosed_tables
+from advsvm.spec.symbols import (
+    columns_of_symbol,
+    named_point,
+    new_symbols,
+    picks_of,
+    warn_of_enclosed_tables,
+    warn_of_two_orders,
+)
 from advsvm.spec.trees import quote
 
 
@@ -68,6 +75,7 @@ def call(
         if row_data is None:
             raise SpecError("This function takes row_data, but none was given. Pass row_data=.")
         params["row_data"] = row_data
+    earlier = len(picks_of(args[0]))  # the parts of `a & b` share their symbols
     try:
         result = function(*args, **params)
         many = isinstance(result, list | tuple) or inspect.isgenerator(result)
@@ -81,14 +89,19 @@ def call(
             "steps. Write the chain as one product with a matrix, or by cp.cumsum."
         ) from None
     except Exception as error:
-        names = ' Only the arguments themselves take names: write xbar["a"] - x["a"].'
+        hints = ""
+        if columns_of_symbol(args[0]):
+            hints += ' Only the arguments themselves take names: write xbar["a"] - x["a"].'
+        if "row_data" in params and "negative" in str(error):
+            hints += " CVXPY does not know the sign of row_data: write cp.abs(row_data)."
         raise SpecError(
             f"{getattr(function, '__name__', 'The function')}() failed on a symbolic xbar of shape "
             f"{args[0].shape}: {error}\nCheck the shapes, use CVXPY's functions and not NumPy's, "
             "give each comparison its own entry, and pass tables as keywords of Adversary, or "
-            f"convert them with .to_numpy().{names if columns_of_symbol(args[0]) else ''}"
+            f"convert them with .to_numpy().{hints}"
         ) from error
     warn_of_enclosed_tables(function, results, args[0])
+    warn_of_two_orders(picks_of(args[0])[earlier:], columns_of_symbol(args[0]), params)
     return results
 
 
@@ -123,7 +136,7 @@ class Adversary:
     **params
         Passed on to ``spec``, and open to ``get_params`` and ``set_params``. One may be a
         ``cp.Parameter``, or an expression of them. A table arrives as an array, in the order of
-        ``x`` along any axis that has the labels of ``x``.
+        ``x`` along any axis that has the labels of ``x``. That of a Series also takes names.
 
     Examples
     --------
@@ -168,7 +181,7 @@ class Adversary:
         self, xbar: cp.Expression, x: cp.Expression, row_data: cp.Expression | None
     ) -> list:
         given = self._matched(columns_of_symbol(xbar), xbar.size)
-        params = {name: _plain(value) for name, value in given.items()}
+        params = {name: _as_argument(value, name) for name, value in given.items()}
         return only_constraints(call(self._spec, xbar, x, row_data=row_data, **params), self._spec)
 
     def __getattr__(self, name: str) -> Any:
@@ -366,6 +379,14 @@ def _with_params(adversary: Adversary, new: Callable[[Adversary], dict[str, Any]
     }
     changed = {name: v for name, v in values.items() if v is not adversary._params[name]}
     return copy.copy(adversary).set_params(**changed) if changed else adversary
+
+
+def _as_argument(value: object, name: str) -> object:
+    """A keyword as its spec gets it. A series becomes an array that still takes names."""
+    plain = _plain(value)
+    if isinstance(plain, np.ndarray) and plain.ndim == 1 and _is_table(value):
+        return named_point(plain, columns_of(value, name), name)
+    return plain
 
 
 def _plain(value: Any) -> Any:

@@ -67,6 +67,11 @@ def as_axis(labels: Sequence[Hashable] | None) -> Axis:
     return None if found == list(range(len(found))) else found
 
 
+def raw_axis(labels: Sequence[Hashable] | None) -> Axis:
+    """The same with the default index kept, to tell when another is a shuffle of it."""
+    return None if labels is None else list(labels)
+
+
 def reordered(table: "nw.DataFrame | nw.Series", orders: Sequence[list[int] | None]) -> Any:
     """The table in its own library, with the positions along each axis in these orders."""
     selected: Any = table
@@ -88,8 +93,9 @@ def pandas_frame(
 
 
 def refuse_disguised_numbers(value: object, name: str) -> None:
-    """Dates, and the entries behind a mask, would convert to floats without any error."""
-    if np.ma.is_masked(value):
+    """Dates, a stored index and masked entries would convert to floats without any error."""
+    rows = value if isinstance(value, list) and value and np.ma.isMA(value[0]) else [value]
+    if any(map(np.ma.is_masked, rows)):
         raise SpecError(f"{name} has masked entries. Drop their rows, or use {name}.filled(value).")
     if isinstance(value, np.ndarray) and value.dtype.kind in "mM":
         raise SpecError(f"{name} holds dates or durations. {_AS_NUMBERS}")
@@ -97,6 +103,11 @@ def refuse_disguised_numbers(value: object, name: str) -> None:
         return
     kinds = table.schema if hasattr(table, "schema") else {table.name: table.dtype}
     for column, kind in kinds.items():
+        if str(column).startswith("__index_level_"):
+            raise SpecError(
+                f"The column {column!r} of {name} is an index that pandas stored there. Drop it, "
+                "or convert with preserve_index=False."
+            )
         if kind.is_temporal():
             raise SpecError(
                 f"The column {column!r} of {name} has the type {kind.base_type().__name__}. "

@@ -17,6 +17,7 @@ from advsvm.spec.arrays import as_floats
 from advsvm.spec.frames import Axis, as_axis, as_frame, as_table, columns_of, index_of, reordered
 
 _MOST_LISTED = 8  # labels in one message
+_NEARLY_SYMMETRIC = 1e-5  # the coarsest rounding that a covariance is allowed
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +53,25 @@ def read_labels(x: object, row_data: object, name: str = "x") -> tuple[Labels, A
         index = None
     elif hasattr(table, "columns"):
         index = index_of(x, name)
-        row_data = matched_axes(row_data, "row_data", as_axis(index), columns)
+        if isinstance(row_data, list | tuple):  # a table for each row
+            row_data = matched(row_data, "row_data", columns)
+        else:
+            row_data = matched_axes(row_data, "row_data", as_axis(index), columns)
+            own = index_of(row_data, "row_data")
+            if as_axis(index) is None or as_axis(own) is None:  # a default index is not matched
+                warn_if_shuffled(own, index, "row_data")
     else:  # a point that was taken from a table keeps the label of its row as its name
         index = None if table.name in (None, "") else [table.name]
         row_data = matched(row_data, "row_data", columns)
     return Labels(columns, index, columns_of(row_data, "row_data")), row_data
+
+
+def in_one_order(points: Any, name: str) -> tuple[Any, Axis]:
+    """A table, or a list of points in the order of the first that has labels; and those labels."""
+    if not isinstance(points, list | tuple):
+        return points, columns_of(points, name)
+    columns = next(filter(None, (columns_of(point, name) for point in points)), None)
+    return matched(points, name, columns), columns
 
 
 def matched(value: Any, name: str, columns: Axis) -> Any:
@@ -107,7 +122,11 @@ def _is_symmetric_with_one_axis(value: object, name: str) -> bool:
     if (columns_of(value, name) is None) == (as_axis(index_of(value, name)) is None):
         return False
     entries = table.to_numpy()
-    return entries.dtype.kind in "iuf" and bool(np.allclose(entries, entries.T, atol=0))
+    if entries.dtype.kind not in "iuf":
+        return False
+    deviations = np.sqrt(np.abs(np.diag(entries)))
+    allowed = _NEARLY_SYMMETRIC * (np.abs(entries) + np.outer(deviations, deviations))
+    return bool(((entries == entries.T) | (np.abs(entries - entries.T) <= allowed)).all())
 
 
 def matched_axes(value: Any, name: str, down: Axis, across: Axis) -> Any:
@@ -146,14 +165,16 @@ def order_of(labels: Axis, wanted: Axis, name: str) -> list[int] | None:
     return None
 
 
-def warn_if_shuffled(index: Axis, rows: Sequence[Hashable] | None, name: str) -> None:
+def warn_if_shuffled(
+    index: Sequence[Hashable] | None, rows: Sequence[Hashable] | None, name: str
+) -> None:
     """Labels, weights and groups go by position, as in scikit-learn, whatever their ``index``."""
     if index is None or rows is None or len(index) != len(rows):
         return
-    if index != list(rows) and set(index) == set(rows):
+    if list(index) != list(rows) and set(index) == set(rows):
         warn(
             f"The index of {name} is that of the rows in another order. {name} is read by "
-            f"position, as in scikit-learn. To match by label pass {name}.loc[X.index], and to "
+            f"position. To match by label pass {name}.loc[X.index], and to "
             f"silence this pass {name}.to_numpy()."
         )
 

@@ -12,9 +12,16 @@ from numpy.typing import ArrayLike
 from advsvm.errors import SpecError
 from advsvm.spec.adversary import call, only_constraints
 from advsvm.spec.arrays import as_floats
-from advsvm.spec.frames import Axis, as_axis, columns_of, index_of
+from advsvm.spec.frames import Axis, as_axis, as_frame, columns_of, index_of, raw_axis
 from advsvm.spec.interval import Array, Interval
-from advsvm.spec.labels import NO_LABELS, Labels, matched, order_of, warn_if_shuffled
+from advsvm.spec.labels import (
+    NO_LABELS,
+    Labels,
+    in_one_order,
+    matched_axes,
+    order_of,
+    warn_if_shuffled,
+)
 from advsvm.spec.nodes import Node, constant, difference, linear
 from advsvm.spec.pieces import Hinge, Loss
 from advsvm.spec.sums import loss_of_tree
@@ -65,12 +72,15 @@ class MaxAffine:
     2.0
     """
 
-    # The labels of the slopes' coordinates, and the index of a hinge's `y`. Old pickles have none.
+    # The labels of the slopes' coordinates, and the index of `y` or `b`. Old pickles have none.
     _columns: Axis = None
     _index: Axis = None
 
     def __init__(self, A: Coefficients, b: Coefficients) -> None:
-        A, columns = _in_one_order(A, "A")
+        if as_frame(A, "A") is not None and as_frame(b, "b") is None:
+            b = matched_axes(b, "b", as_axis(index_of(A, "A")), None)
+        self._index = None if as_frame(b, "b") is None else raw_axis(index_of(b, "b"))
+        A, columns = in_one_order(A, "A")
         A, b = _coefficients(A, "A"), _coefficients(b, "b")
         if not 1 <= A.ndim <= 3:
             raise SpecError(f"A has shape {A.shape}, but must be (L, d), or (n, L, d).")
@@ -134,7 +144,7 @@ def hinge(w: Coefficients, y: ArrayLike, *, intercept: Coefficients = 0) -> MaxA
     >>> hinge([1, 2], +1)([0.25, 0.25])
     0.25
     """
-    columns, index = columns_of(w, "w"), as_axis(index_of(y, "y"))
+    columns, index = columns_of(w, "w"), raw_axis(index_of(y, "y"))
     w, c, y = _coefficients(w, "w"), _coefficients(intercept, "intercept"), as_floats(y, "y")
     if w.ndim > 2 or (w.ndim == 2 and w.shape[0] != 1) or c.size != 1:
         raise SpecError(
@@ -165,7 +175,7 @@ def multiclass_hinge(W: Coefficients, y: ArrayLike, *, intercept: Coefficients =
     >>> multiclass_hinge([[1, 0], [-1, 1], [0, -2]], 0)([0.5, 0.25])
     0.25
     """
-    (W, columns), index = _in_one_order(W, "W"), as_axis(index_of(y, "y"))
+    (W, columns), index = in_one_order(W, "W"), raw_axis(index_of(y, "y"))
     W, c, y = _coefficients(W, "W"), _coefficients(intercept, "intercept"), as_floats(y, "y")
     if W.ndim != 2 or c.shape not in ((), W.shape[:1]):
         raise SpecError(
@@ -233,7 +243,7 @@ def read_loss(
     if isinstance(loss, Loss):
         return _fitted(loss, n, d)
     if isinstance(loss, MaxAffine):
-        warn_if_shuffled(loss._index, labels.index, "y")
+        warn_if_shuffled(loss._index, labels.index, "y" if isinstance(loss._loss, Hinge) else "b")
         return _fitted(loss._matched(labels.columns), n, d)
     if isinstance(loss, _Probability):
         pieces = np.arange(len(loss.regions) + 1)[:, None]
@@ -313,14 +323,6 @@ def _fitted(loss: Loss, n: int, d: int) -> Loss:
     return (
         replace(loss, labels=np.broadcast_to(loss.labels, n)) if isinstance(loss, Hinge) else loss
     )
-
-
-def _in_one_order(slopes: Coefficients, name: str) -> tuple[Coefficients, Axis]:
-    """A table or a list of slopes, and the labels of their coordinates."""
-    if not isinstance(slopes, list | tuple):
-        return slopes, columns_of(slopes, name)
-    columns = next(filter(None, (columns_of(slope, name) for slope in slopes)), None)
-    return matched(slopes, name, columns), columns
 
 
 def _coefficients(value: Coefficients, name: str) -> "Array | Symbolic":

@@ -20,7 +20,7 @@ from advsvm.spec.symbols import columns_of_symbol
 
 _RULES = ("auto", "neighbors")
 _FOR_MANY_SIZES = (
-    " For one per column, set it to 1 and pass them as scale=. For one per row, write an Adversary "
+    " For one per column, set it to 1 and pass {} as scale=. For one per row, write an Adversary "
     "whose function takes row_data."
 )
 
@@ -44,7 +44,8 @@ class _Preset(Adversary):
                 value = np.zeros(value.shape)
             number = as_floats(value, name, infinite=name == "p")
             if number.ndim:
-                remedy = "" if name == "p" else _FOR_MANY_SIZES
+                lengths = "their square roots" if isinstance(self, MeanSquare) else "them"
+                remedy = "" if name == "p" else _FOR_MANY_SIZES.format(lengths)
                 raise SpecError(f"{name} must be one number, but has shape {number.shape}.{remedy}")
             if number < least:
                 what = "at least 1" if least else "non-negative"
@@ -76,7 +77,8 @@ class _Scaled(_Preset):
         scale = as_floats(_entries(scale), "scale")
         if scale.ndim != 1:
             raise SpecError(
-                f"scale has shape {scale.shape}, but needs one number for each column. For one "
+                f"scale has shape {scale.shape}, but needs one number for each column: a flat "
+                "array, or a dict by name. For one "
                 'for each entry, use scale="row_data", and pass the table as row_data.'
             )
         if (scale < 0).any():

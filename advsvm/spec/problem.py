@@ -14,7 +14,7 @@ from advsvm.spec.covariances import ASYMMETRY
 from advsvm.spec.domains import imposed
 from advsvm.spec.evaluation import Evaluator, IntervalEvaluator
 from advsvm.spec.interval import Array, Interval, where
-from advsvm.spec.labels import NO_LABELS, Labels, listed, read_labels
+from advsvm.spec.labels import NO_LABELS, Labels, in_one_order, listed, read_labels
 from advsvm.spec.losses import read_loss
 from advsvm.spec.nodes import Node, constant, rewritten
 from advsvm.spec.pieces import Loss
@@ -194,6 +194,8 @@ def read_problem(
     labels: Labels | None = None,
 ) -> Problem:
     """The problem with the constraints that the ``tracer`` finds, whose numbers are unchecked."""
+    if isinstance(x, list | tuple):
+        x, _ = in_one_order(x, "x")
     X = as_floats(x, "x")
     if X.ndim > 2:
         raise SpecError(f"x has shape {X.shape}. Pass a scalar, a point (d,) or rows (n, d).")

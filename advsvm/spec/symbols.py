@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 from typing import Any, Self
 
 import cvxpy as cp
@@ -19,7 +20,7 @@ def by_position(key: Any, columns: Axis, symbol: str) -> Any:
     names = list(key) if several else [key]
     if not any(_is_name(name, columns) for name in names):
         return key
-    found = places(names, columns, f"{symbol}[...]", "row_data" if symbol == "row_data" else "x")
+    found = places(names, columns, f"{symbol}[...]", "x" if symbol == "xbar" else symbol)
     return found if several else found[0]
 
 
@@ -32,17 +33,27 @@ def _is_name(key: object, columns: Axis) -> bool:
 
 
 class _Named:
-    """Lets a leaf of CVXPY's take names. ``word`` is what the user calls the leaf."""
+    """Lets a leaf of CVXPY's, or an array, take names. ``word`` is what the user calls it.
+
+    ``picks`` records the positions that were asked for by name.
+    """
 
     columns: Axis = None
     word: str = ""
+    picks: tuple[Any, ...] = ()
 
     def named(self, word: str, columns: Axis) -> Self:
         self.word, self.columns = word, columns
         return self
 
-    def __getitem__(self, key: Any) -> cp.Expression:
-        return cp.Expression.__getitem__(self, by_position(key, self.columns, self.word))
+    def _positions(self, key: Any) -> Any:
+        positions = by_position(key, self.columns, self.word)
+        if positions is not key:
+            self.picks += (positions,)
+        return positions
+
+    def __getitem__(self, key: Any) -> Any:
+        return cp.Expression.__getitem__(self, self._positions(key))
 
 
 class NamedVariable(_Named, cp.Variable):
@@ -57,22 +68,18 @@ class NamedConstant(_Named, cp.Constant):
     """The ``row_data`` of one row."""
 
 
-class NamedPoint(np.ndarray):
+class NamedPoint(_Named, np.ndarray):
     """A point of numbers, so that a function that was written for the symbols takes it too."""
 
-    columns: Axis = None
-
     def __getitem__(self, key: Any) -> Any:
-        return np.asarray(self)[by_position(key, self.columns, "xbar")]
+        return np.asarray(self)[self._positions(key)]
 
 
-def named_point(values: np.ndarray, columns: Axis) -> np.ndarray:
+def named_point(values: np.ndarray, columns: Axis, word: str = "xbar") -> np.ndarray:
     """A copy of a point, which takes names if there are any."""
     if columns is None:
         return values.copy()
-    point = values.copy().view(NamedPoint)
-    point.columns = columns
-    return point
+    return values.copy().view(NamedPoint).named(word, columns)
 
 
 def new_symbols(
@@ -93,6 +100,23 @@ def columns_of_symbol(symbol: cp.Expression) -> Axis:
     return getattr(symbol, "columns", None)
 
 
+def picks_of(symbol: object) -> tuple:
+    return getattr(symbol, "picks", ())
+
+
+def warn_of_two_orders(picks: tuple, columns: Axis, given: dict[str, object]) -> None:
+    """A spec took these ``picks`` of ``xbar``, and was ``given`` data in the order of ``x``."""
+    whole = [pick for pick in picks if np.size(pick) == len(columns or ()) > 1]
+    if all(pick == sorted(pick) for pick in whole):
+        return
+    for name, value in given.items():
+        if getattr(value, "columns", None) == columns and not picks_of(value):
+            warn(
+                f"This function takes xbar by a list of names in another order than x has, but "
+                f"{name} arrives in the order of x. Index {name} by the same list."
+            )
+
+
 def warn_of_enclosed_tables(function: Callable, results: list, xbar: cp.Expression) -> None:
     """CVXPY drops the labels of a table that a function takes from its surroundings.
 
@@ -102,11 +126,12 @@ def warn_of_enclosed_tables(function: Callable, results: list, xbar: cp.Expressi
     if (columns := columns_of_symbol(xbar)) is None:
         return
     for name, table in _misordered_tables(function, columns):
-        entries = np.asarray(table)
+        entries, in_order = np.asarray(table), np.asarray(matched(table, name, columns))
         parts = [part for part in results if isinstance(part, cp.Expression | cp.Constraint)]
         leaves = [part for part in subexpressions(parts) if isinstance(part, cp.Constant)]
-        used = any(np.array_equal(leaf.value, entries) for leaf in leaves)
-        if used and not np.array_equal(entries, matched(table, name, columns)):
+        lines = zip([entries, *np.atleast_2d(entries.T)], [in_order, *np.atleast_2d(in_order.T)])
+        misread = [line for line, right in lines if not np.array_equal(line, right)]
+        if any(np.array_equal(leaf.value, line) for line in misread for leaf in leaves):
             warn(
                 f"{name} has the labels of x in another order, but CVXPY reads a table by "
                 "position. Put it in the order of x, or pass it as a keyword of Adversary, which "
@@ -115,12 +140,21 @@ def warn_of_enclosed_tables(function: Callable, results: list, xbar: cp.Expressi
 
 
 def _misordered_tables(function: Callable, columns: list[Hashable]) -> Iterator[tuple[str, Any]]:
-    if not inspect.isfunction(function):
-        return
-    surroundings = inspect.getclosurevars(function)
-    defaults = {k: p.default for k, p in inspect.signature(function).parameters.items()}
-    for name, value in {**surroundings.globals, **surroundings.nonlocals, **defaults}.items():
+    for name, value in _surroundings(function).items():
         if hasattr(value, "to_numpy") and as_table(value, name) is not None:
             axes = (columns_of(value, name), as_axis(index_of(value, name)))
             if any(axis and axis != columns and set(axis) == set(columns) for axis in axes):
                 yield name, value
+
+
+def _surroundings(function: Callable) -> dict[str, object]:
+    """What a function can see beside its arguments, with the entries of any dict among that."""
+    if isinstance(function, partial):
+        return _surroundings(function.func) | function.keywords
+    if not inspect.isfunction(function):
+        return {}
+    closure = inspect.getclosurevars(function)
+    defaults = {k: p.default for k, p in inspect.signature(function).parameters.items()}
+    seen = {**closure.globals, **closure.nonlocals, **defaults}
+    dicts = {name: value for name, value in seen.items() if isinstance(value, dict)}
+    return seen | {f"{name}[{k!r}]": v for name, held in dicts.items() for k, v in held.items()}

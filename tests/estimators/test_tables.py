@@ -146,3 +146,14 @@ def test_advice_names_the_adversarys_own_parameter():
         adv.RobustSVC(adv.Covariance(1e4 * np.eye(3)), fit_intercept=False).fit(
             np.r_[X, X], np.r_[y, ~y]
         )
+
+
+def test_a_default_index_beside_shuffled_rows_is_warned_of(overlap):
+    X, y = pd.DataFrame(overlap[0], columns=list("abc")), pd.Series(overlap[1])
+    shuffled = X.sample(frac=1, random_state=0)
+    with pytest.warns(UserWarning, match="index of sample_weight"):
+        model = adv.RobustSVC().fit(shuffled, y.loc[shuffled.index], sample_weight=y + 1)
+    with pytest.warns(UserWarning, match="index of y"):
+        adv.audit(model, adv.Ball(0.1), shuffled, y)
+    with pytest.raises(adv.SpecError, match="columns that it was fitted on"):
+        adv.audit(model, adv.Ball(0.1), X[list("cba")], y)

@@ -124,3 +124,21 @@ def test_an_overflow_is_named_and_larger_units_cure_it():
     in_units = adv.MaxAffine(slopes * 1e154, [0, 1, 0])
     result = adv.worst_case(in_units, adv.MeanSquare(1), 0, form="cone")
     assert result.value == pytest.approx(3e154, rel=2e-6)
+
+
+def test_a_term_too_large_for_clarabel_warns_and_can_be_solved_by_scs(monkeypatch):
+    """Inside a wide box, this is Scarf's bound at the kink: half of the standard deviation."""
+    d, boxed = 30, adv.Covariance(np.eye(30)) & adv.Box(-9, 9)
+    monkeypatch.setattr("advsvm.memory.memory_limit", lambda: 0)
+    with pytest.warns(UserWarning, match="would not fit in memory under Clarabel"):
+        term = adv.sup_expectation(lambda z: cp.pos(z[0]), boxed, np.zeros(d))
+    problem = cp.Problem(cp.Minimize(term))
+    with pytest.warns(adv.UncertifiedWarning, match="it is the solver's"):
+        assert problem.solve(solver="SCS") == pytest.approx(0.5, abs=1e-3)
+    assert adv.solve(problem, solver="SCS", tol=1e-3).upper == pytest.approx(0.5, abs=1e-3)
+
+
+def test_the_matrix_of_a_linear_atom_is_estimated(monkeypatch):
+    monkeypatch.setattr("advsvm.memory.memory_limit", lambda: 4 * 10**9)
+    with pytest.raises(adv.SpecError, match="matrix of cumsum would need"):
+        adv.worst_case(lambda z: cp.max(cp.cumsum(z)), adv.MeanSquare(1), np.zeros(30_000))

@@ -4,6 +4,7 @@ import copy
 import pickle
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 
 import cvxpy as cp
 import numpy as np
@@ -367,3 +368,88 @@ def test_a_table_of_results_that_would_not_fit_is_refused(monkeypatch):
     with pytest.raises(adv.SpecError, match=r"This table .* \.distributions\[row\]"):
         result.to_frame()
     assert result.distributions[799].expect(lambda z: max(z[0], 0)) == pytest.approx(0.5)
+
+
+ORIGIN, LIMITS = pd.Series(0.0, ["age", "income"]), pd.Series({"income": 100.0, "age": 1.0})
+
+
+def age(z):
+    return z["age"]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("names", [["income", "age"], ["age"], "age"])
+def test_a_keyword_takes_the_names_that_xbar_does(names):
+    box = adv.Adversary(lambda z, x, u: [cp.abs(z[names]) <= u[names]], u=LIMITS)
+    assert adv.worst_case(age, box, ORIGIN).value == pytest.approx(1)
+
+
+def test_data_in_one_order_beside_xbar_in_another_is_warned_of():
+    by_keyword = adv.Adversary(lambda z, x, u: [cp.abs(z[["income", "age"]]) <= u], u=LIMITS)
+    with pytest.warns(UserWarning, match="Index u by the same list"):
+        adv.worst_case(age, by_keyword, ORIGIN)
+    by_row = adv.Adversary(lambda z, x, row_data: [cp.abs(z[["income", "age"]]) <= row_data])
+    with pytest.warns(UserWarning, match="Index row_data by the same list"):
+        adv.worst_case(age, by_row, ORIGIN, row_data=LIMITS)
+
+
+def test_lists_of_tables_are_matched():
+    X, ball = pd.DataFrame([ORIGIN, ORIGIN]), adv.Ball(1, scale="row_data")
+    assert adv.worst_case(age, ball, X, row_data=[LIMITS] * 2).value == pytest.approx(1)
+    rows = [LIMITS, LIMITS[::-1]]
+    assert adv.worst_case(lambda z: z[0], adv.Ball(0), rows).values == pytest.approx([100, 100])
+
+
+def test_heights_and_masses_follow_their_table():
+    table = pd.DataFrame([[1.0], [-1.0]], ["up", "down"])
+    series = pd.Series({"down": 0.25, "up": 0.75})
+    assert adv.MaxAffine(table, series)([2.0]) == 2.75
+    assert adv.Distribution(table, series).expect(lambda z: z[0]) == 0.5
+
+
+def _within(z, x, u):
+    return [cp.abs(z) <= u]
+
+
+def test_a_table_that_is_held_indirectly_is_warned_of():
+    settings, table = {"u": LIMITS}, LIMITS.to_frame("high")
+    for spec in [
+        lambda z, x: [cp.abs(z) <= settings["u"]],
+        lambda z, x: [cp.abs(z) <= table["high"]],
+        partial(_within, u=LIMITS),
+    ]:
+        with pytest.warns(UserWarning, match="labels of x in another order"):
+            adv.worst_case(age, adv.Adversary(spec), ORIGIN)
+
+
+@pytest.mark.parametrize("shuffled", ["x", "row_data"])
+def test_a_shuffled_default_index_is_warned_of(shuffled):
+    tables = {name: pd.DataFrame({"age": [1.0, 4.0]}) for name in ("x", "row_data")}
+    tables[shuffled] = tables[shuffled].iloc[::-1]
+    with pytest.warns(UserWarning, match="index of row_data is that of the rows"):
+        adv.worst_case(age, adv.Ball(1, scale="row_data"), **tables)
+
+
+def test_what_is_no_feature_is_refused():
+    stored = pa.Table.from_pandas(pd.DataFrame({"age": [0.0, 0, 0]}, index=[7, 3, 50]))
+    with pytest.raises(adv.SpecError, match="preserve_index=False"):
+        adv.worst_case(cp.sum, adv.Ball(0), stored)
+    with pytest.raises(adv.SpecError, match="masked"):
+        adv.worst_case(cp.sum, adv.Ball(0), list(np.ma.masked_less([[1.0, 2], [-1, 2]], 0)))
+
+
+def test_a_keyword_that_is_symmetric_to_rounding_is_matched_on_both_axes():
+    M = pl.DataFrame({"income": [1e4, 1e-17], "age": [0.0, 1.0]})
+    moments = adv.Adversary(lambda z, x, M: [adv.E(adv.outer(z)) << M], M=M)
+    with pytest.warns(UserWarning, match="symmetric"):
+        assert adv.worst_case(age, moments, ORIGIN).value == pytest.approx(1)
+
+
+def test_the_remedies_for_many_variances_and_thresholds_work():
+    with pytest.raises(adv.SpecError, match="their square roots as scale="):
+        adv.MeanSquare([1, 4])
+    roots = adv.MeanSquare(1, scale=np.sqrt([1, 4]))
+    assert adv.worst_case(lambda z: cp.abs(z[1]), roots, [0, 0]).value == pytest.approx(2)
+    huber = adv.Adversary(lambda z, x, row_data: [adv.E(cp.huber(z, row_data)) <= 1])
+    with pytest.raises(adv.SpecError, match=r"cp.abs\(row_data\)"):
+        adv.worst_case(lambda z: z, huber, 0, row_data=2.0)

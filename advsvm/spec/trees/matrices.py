@@ -6,6 +6,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from advsvm.spec.arrays import check_dense
 from advsvm.spec.trees.parts import kind_of
 
 SELECTIONS = {
@@ -32,6 +33,7 @@ def matrix_of(expr: cp.Expression) -> sp.csr_array:
         rows = np.flatnonzero(origin)
         starts = np.r_[0, np.cumsum(origin > 0)]
         return sp.csr_array((np.ones(len(rows)), origin[rows] - 1, starts), (expr.size, total))
+    check_dense(expr.size * total, f"The matrix of {kind_of(expr)}", "Use fewer coordinates.")
     return sp.csr_array(np.column_stack([image(np.eye(1, total, j)[0]) for j in range(total)]))
 
 
