@@ -11,9 +11,9 @@ import numpy as np
 from advsvm.certify.linear import jacobian
 from advsvm.spec.evaluation import Evaluator
 from advsvm.spec.interval import Array
+from advsvm.spec.linear_maps import LinearMap, Unreadable, fixed_value, linear_parts
 from advsvm.spec.nodes import Node
 from advsvm.spec.problem import Problem
-from advsvm.spec.structure import summands
 from advsvm.spec.tracing import Constraint
 
 
@@ -108,17 +108,20 @@ def _at_zero(problem: Problem) -> Evaluator:
 
 def _split(expression: Node, at: Evaluator) -> _Split | None:
     """None unless one term alone is random, with the same factor on every row."""
-    parts = summands(expression, at)
-    random = [(k, node) for k, node in parts if node.random]
+    fixed, random = np.zeros((1, expression.size)), []
+    try:
+        with np.errstate(all="ignore"):
+            for node, weight in linear_parts(expression, at):
+                if node.random:
+                    random.append((node, weight))
+                else:
+                    fixed = fixed + weight(fixed_value(node, at))
+    except Unreadable:
+        return None
     if len(random) != 1:
         return None
-    factor, node = random[0]
-    if len(factor) > 1 or node.size != expression.size:
+    node, weight = random[0]
+    factor = LinearMap.total([weight], weight.size).multiple_of_identity()
+    if factor is None or len(factor) > 1 or node.size != expression.size:
         return None
-    fixed = np.zeros((1, node.size))
-    for k, part in parts:
-        if not part.random:
-            if part.size not in (1, node.size):
-                return None
-            fixed = fixed + k[:, None] * at.flat(part)[:, 0]
     return _Split(fixed, factor.item(), node)

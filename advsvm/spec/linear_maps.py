@@ -68,6 +68,20 @@ class LinearMap:
         """For a map in order: whether each entry of the result has one term at most."""
         return bool((self.outputs[1:] > self.outputs[:-1]).all())
 
+    def multiple_of_identity(self) -> Array | None:
+        """For a square map: the ``k`` for which it is ``k I``, on each row or on all."""
+        every = np.arange(self.size)
+        diagonal = np.array_equal(self.outputs, every) and np.array_equal(self.inputs, every)
+        return self.common_value() if diagonal else None
+
+    def common_value(self) -> Array | None:
+        """The one value of all its entries, on each row or on all, if finite and never zero."""
+        if self.empty:
+            return None
+        first = self.values[:, 0]
+        common = (self.values == first[:, None]).all()
+        return first if common and first.all() and np.isfinite(first).all() else None
+
     def __call__(self, vectors: Array) -> Array:
         """The images of ``vectors``, with a line for each row or one for all."""
         terms = self.values * vectors[:, self.inputs]

@@ -13,13 +13,25 @@ from advsvm.spec.tracing import Constraint
 
 Function = Literal["abs", "square", "huber", "norm", "outer"]
 
+_OTHER_FUNCTION = "has a function other than a square, a norm, abs and huber"
+
 
 @dataclass(frozen=True, eq=False)
 class Affine:
-    """``offset + slope(δ)``. The offset has a line for each row, or one for all."""
+    """``offset + slope(δ)``. The offset has a line for each row, or one for all.
+
+    It is ``centred`` if it is written in ``xbar - x``, so that no multiple of x is in the offset.
+    """
 
     offset: Array
     slope: LinearMap
+    centred: bool
+
+    def stretch(self, d: int) -> Array | None:
+        """The non-zero ``k`` for which this is ``k * δ``, on each row or on all."""
+        if not self.centred or self.offset.any() or self.slope.size != d:
+            return None
+        return self.slope.multiple_of_identity()
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +68,13 @@ def read_slack(c: Constraint, at: Evaluator, d: int) -> Slack:
         return Slack(c, affine, tuple(_charge(*function, at, d) for function in functions))
 
 
+def read_tree(root: Node, at: Evaluator, d: int) -> tuple[Affine, tuple[Charge, ...]]:
+    """Any tree as ``affine - Σ charges``, wherever its ``E`` stand. Raises `Unreadable`."""
+    with np.errstate(all="ignore"):
+        affine, functions = _split(root, at, d)
+        return affine, tuple(_charge(*function, at, d) for function in functions)
+
+
 def _split(root: Node, at: Evaluator, d: int) -> tuple[Affine, list[tuple[Node, LinearMap]]]:
     """The affine part of a tree, and its other functions of ``xbar`` with their weights."""
     offset, functions = np.zeros((1, root.size)), []
@@ -68,10 +87,11 @@ def _split(root: Node, at: Evaluator, d: int) -> tuple[Affine, list[tuple[Node, 
         else:
             offset = offset + weight(fixed_value(node, at))
     slope, on_x = (LinearMap.total(maps, root.size) for maps in on.values())
-    if not _opposite(slope, on_x):  # xbar = x + δ leaves a multiple of x
+    centred = _opposite(slope, on_x)
+    if not centred:  # xbar = x + δ leaves a multiple of x
         rows = fixed_value(Node("x", (d,)), at)
         offset = offset + LinearMap.total([slope, on_x], root.size)(rows)
-    return Affine(offset, slope), functions
+    return Affine(offset, slope, centred), functions
 
 
 def _opposite(first: LinearMap, second: LinearMap) -> bool:
@@ -81,14 +101,24 @@ def _opposite(first: LinearMap, second: LinearMap) -> bool:
 
 def _charge(node: Node, weight: LinearMap, at: Evaluator, d: int) -> Charge:
     function, argument = _function(node)
-    affine, nested = _split(argument, at, d)
-    if nested:
-        raise Unreadable("applies one function to another")
+    affine = _argument(argument, at, d)
+    if function == "outer" and node.outer_factor is None:
+        column, row = affine.stretch(d), _argument(node.args[1], at, d).stretch(d)
+        if column is None or row is None:
+            raise Unreadable(_OTHER_FUNCTION)
+        weight = replace(weight, values=weight.values * (row / column)[:, None])
     if node.op == "sum_squares":
         every = np.arange(argument.size)
         weight = weight.after(LinearMap(1, 0 * every, every, np.ones((1, argument.size))))
     weight = LinearMap.total([replace(weight, values=-weight.values)], weight.size)
     return Charge(node, function, node.data or 0.0, affine, weight)
+
+
+def _argument(node: Node, at: Evaluator, d: int) -> Affine:
+    affine, nested = _split(node, at, d)
+    if nested:
+        raise Unreadable("applies one function to another")
+    return affine
 
 
 def _function(node: Node) -> tuple[Function, Node]:
@@ -99,4 +129,6 @@ def _function(node: Node) -> tuple[Function, Node]:
         return cast(Function, node.op), node.args[0]
     if node.outer_factor is not None:
         return "outer" if node.size > 1 else "square", node.outer_factor
-    raise Unreadable("has a function other than a square, a norm, abs and huber")
+    if node.op == "matmul" and node.size > 1 and node.args[0].shape[1:] == (1,):
+        return "outer", node.args[0]  # if the row proves to be a multiple of the column
+    raise Unreadable(_OTHER_FUNCTION)

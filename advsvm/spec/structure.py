@@ -1,12 +1,13 @@
-"""Recognise simple constraints on ``δ = xbar - x``, however they are spelled.
+"""The constraints that bound one plain function of ``δ = xbar - x``: its mean, norm or square.
 
-Faster forms are chosen from what is found here, never from an adversary's class.
+They are the simplest of the slacks that ``slacks.py`` reads. Faster forms are chosen from what is
+found here, never from an adversary's class.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -14,14 +15,17 @@ from advsvm.spec.adversary import Adversary
 from advsvm.spec.covariances import ASYMMETRY
 from advsvm.spec.evaluation import Evaluator
 from advsvm.spec.family import Family
+from advsvm.spec.interval import Array
 from advsvm.spec.labels import NO_LABELS, Labels
+from advsvm.spec.linear_maps import Unreadable
 from advsvm.spec.nodes import PRODUCTS, Node, random_arguments
 from advsvm.spec.problem import Problem
+from advsvm.spec.slacks import Affine, Charge, Slack, read_slack, read_tree
 from advsvm.spec.tracing import Constraint, trace
 from advsvm.spec.trees import degree, square_root
 from advsvm.spec.walks import parents_first
 
-Sum = list[tuple[np.ndarray, Node]]  # coefficients, one for all rows or one for each
+Role = Literal["mean", "norm", "square", "outer"]
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class Term:
     """
 
     constraint: Constraint
-    role: str
+    role: Role
     p: float
     factor: np.ndarray
     bound: np.ndarray
@@ -44,7 +48,12 @@ class Term:
 
 def terms(problem: Problem) -> list[Term] | None:
     """Each constraint as a term, or None unless all of them are."""
-    return _terms(problem.constraints, problem.on(problem.X[:, None]), problem.d)
+    at, found = problem.on(problem.X[:, None]), []
+    for c in problem.constraints:
+        if (one := _term(c, at, problem.d)) is None:
+            return None
+        found.append(one)
+    return found
 
 
 def term(c: Constraint, problem: Problem) -> Term | None:
@@ -52,24 +61,22 @@ def term(c: Constraint, problem: Problem) -> Term | None:
 
 
 def rotation_invariant(
-    adversary: Adversary, d: int, row_data: Any = None, labels: Labels = NO_LABELS
+    adversary: Adversary, d: int, row_data: Array | None = None, labels: Labels = NO_LABELS
 ) -> bool:
     """Whether the adversary sees ``δ`` only through its mean and Euclidean length."""
     at = Evaluator({} if row_data is None else {"row_data": row_data[:, None]})
 
+    radial = cache(lambda node: not node.uses & {"xbar", "x"} or _is_euclidean(node, at, d))
+
     def below(node: Node) -> tuple[Node, ...]:
-        return node.args if node.uses & {"xbar", "x"} and not _role(node, at, d) else ()
+        return () if radial(node) else node.args
 
-    def radial(end: Node) -> bool:
-        if found := _role(end, at, d):
-            return found.role != "outer" and found.p == 2
-        return not end.uses & {"xbar", "x"}
+    def invariant(c: Constraint) -> bool:
+        if (found := _term(c, at, d)) and found.role == "mean":
+            return True
+        return all(radial(node) for node in parents_first([c.slack], below) if not below(node))
 
-    return all(
-        all(radial(node) for node in parents_first([c.slack], below) if not below(node))
-        or getattr(_term(c, at, d), "role", None) == "mean"
-        for c in trace(adversary, (d,), row_data, labels)
-    )
+    return all(map(invariant, trace(adversary, (d,), row_data, labels)))
 
 
 def isotropic(found: list[Term] | None) -> bool:
@@ -103,7 +110,7 @@ def homogeneous(problem: Problem) -> bool:
     """
     at, d = Evaluator({}), problem.d
 
-    moves = cache(lambda node: _displacement(node, at) is not None)
+    moves = cache(lambda node: _is_move(node, at, d))
 
     def below(node: Node) -> Sequence[Node]:
         if not node.random or moves(node):
@@ -135,37 +142,33 @@ def homogeneous(problem: Problem) -> bool:
     )
 
 
-def _terms(constraints: tuple[Constraint, ...], at: Evaluator, d: int) -> list[Term] | None:
-    found = [_term(c, at, d) for c in constraints]
-    return None if None in found else [term for term in found if term]
-
-
 def _term(c: Constraint, at: Evaluator, d: int) -> Term | None:
-    if c.relation == "==" and c.moments and not (c.pooled or c.bound) and c.slack.size == d:
-        factor = _displacement(c.slack, at)
-        if factor is not None:
-            return Term(c, "mean", 2.0, -factor, np.zeros(1), c.slack, factor)
-    parts = summands(c.slack, at)
-    random = [(k, node) for k, node in parts if node.random]
-    fixed = [(k, node) for k, node in parts if not node.random]
-    if len(random) != 1 or len(c.moments) > 1 or not all(at.knows(node) for _, node in fixed):
+    if "x" not in c.slack.uses:
         return None
-    (k, node), inside = random[0], c.moments[0].args[0].walk() if c.moments else None
-    if node.op == "sum" and node.args[0].op == "E":  # the same as E of the sum
-        node, inside = Node("sum", node.shape, node.args[0].args), None
-    found = _role(node, at, d) if inside is None or node in inside else None
-    if found is None or c.slack.size != node.size:
+    try:
+        slack = read_slack(c, at, d)
+    except Unreadable:
         return None
-    role, p, scale, function, stretch = found
-    factor = -k * scale
+    return _bound_term(slack, d) if slack.charges else _mean_term(slack, d)
+
+
+def _mean_term(slack: Slack, d: int) -> Term | None:
+    c, stretch = slack.constraint, slack.affine.stretch(d)
+    if stretch is None or c.relation != "==" or not c.moments or c.pooled or c.bound:
+        return None
+    return Term(c, "mean", 2.0, -stretch, np.zeros(1), c.slack, stretch)
+
+
+def _bound_term(slack: Slack, d: int) -> Term | None:
+    c, found = slack.constraint, _plain_function(slack.affine, slack.charges, d)
+    if found is None or len(c.moments) > 1:
+        return None
+    role, p, factor, node, stretch = found
     if not (factor > 0).all() and not (c.relation == "==" and factor.all()):
         return None
     if role == "outer" and c.relation == "<=" or not c.moments and c.relation == "==":
         return None
-    bound = np.zeros((1, node.size))
-    for k, part in fixed:
-        bound = bound + k[:, None] * at(part).reshape(-1, part.size)
-    bound = bound / factor[:, None]
+    bound = slack.affine.offset / factor[:, None]
     if c.pooled and len(bound) > 1:
         return None
     if role == "outer":
@@ -175,82 +178,60 @@ def _term(c: Constraint, at: Evaluator, d: int) -> Term | None:
     else:
         bound = bound[:, 0]
         valid = bool((np.isfinite(bound) & (bound >= 0)).all())
-    return Term(c, role, p, factor, bound, function, stretch) if valid else None
+    return Term(c, role, p, factor, bound, node, stretch) if valid else None
 
 
-class _Role(NamedTuple):
-    """A node that equals ``scale * f(δ)``. The other fields are those of a `Term`."""
+class _Plain(NamedTuple):
+    """A charge that equals ``factor * f(δ)``. The fields are those of a `Term`."""
 
-    role: str
+    role: Role
     p: float
-    scale: np.ndarray
+    factor: Array
     node: Node
-    stretch: np.ndarray
+    stretch: Array
 
 
-def _role(node: Node, at: Evaluator, d: int) -> _Role | None:
-    summed = node.op == "sum" and node.args[0].elementwise
-    function = node.args[0] if summed else node
-    entrywise = summed or d == 1
-    if function.op == "norm":
-        role, p = "norm", function.data if d > 1 else 2.0
-    elif entrywise and function.op == "abs":
-        role, p = "norm", 1.0 if d > 1 else 2.0
-    elif function.op == "sum_squares" or (
-        entrywise and function.op == "power" and function.data == 2
-    ):
-        role, p = "square", 2.0
-    elif d > 1 and node.op == "matmul" and [arg.shape for arg in node.args] == [(d, 1), (1, d)]:
-        role, p = "outer", 2.0
-    else:
+def _plain_function(affine: Affine, charges: tuple[Charge, ...], d: int) -> _Plain | None:
+    """The only part of ``affine - Σ charges`` that depends on δ, if it treats all entries alike."""
+    if len(charges) != 1 or not affine.slope.empty:
         return None
-    factors = [_displacement(arg, at) if arg.size == d else None for arg in function.args]
-    first, last = factors[0], factors[-1]
-    if first is None or last is None:
+    charge = charges[0]
+    node, weight, stretch = charge.node, charge.weight, charge.argument.stretch(d)
+    if stretch is None or charge.function == "huber":
         return None
-    return _Role(role, p, np.abs(first) if role == "norm" else first * last, function, first)
-
-
-def _displacement(node: Node, at: Evaluator) -> np.ndarray | None:
-    """The non-zero ``k`` for which a node, in its order of entries, is ``k * (xbar - x)``."""
-    if not (node.affine and node.uses >= {"xbar", "x"}):
+    if charge.function == "outer":
+        k = weight.multiple_of_identity() if weight.size == node.size else None
+        return None if k is None else _Plain("outer", 2.0, k * stretch**2, node, stretch)
+    if node.op == "matmul":  # a 1 by 1 outer product, which has no slopes for a rule to price
         return None
-    total = {"xbar": np.zeros(1), "x": np.zeros(1)}
-    for k, part in summands(node, at):
-        if part.op in total and part.size == node.size:
-            total[part.op] = total[part.op] + k
-        elif part.op != "const" or part.data.any():
-            return None
-    k = total["xbar"]
-    return k if k.all() and np.isfinite(k).all() and (k == -total["x"]).all() else None
+
+    k, entries = weight.common_value(), 1 if charge.function == "norm" else d
+    if k is None or weight.size > 1 or len(weight.inputs) != entries:
+        return None
+    if charge.function == "square":
+        return _Plain("square", 2.0, k * stretch**2, node, stretch)
+    p = charge.parameter if charge.function == "norm" else 1.0
+    p = p if d > 1 else 2.0  # on a line all norms agree
+    return _Plain("norm", p, k * np.abs(stretch), node, stretch)
 
 
-def summands(node: Node, at: Evaluator) -> Sum:
-    """Write a node as a sum of multiples of other nodes, looking through ``E`` and reshapes."""
-    steps: dict[Node, Sum] = {}
-
-    def below(part: Node) -> list[Node]:
-        steps[part] = _one_step(part, at)
-        return [arg for _, arg in steps[part]]
-
-    factors = {node: np.ones(1)}
-    for part in parents_first([node], below):
-        if steps[part]:
-            factor = factors.pop(part)
-            for k, arg in steps[part]:
-                factors[arg] = factors[arg] + k * factor if arg in factors else k * factor
-    return [(k, part) for part, k in factors.items()]
+def _is_move(node: Node, at: Evaluator, d: int) -> bool:
+    """Whether a tree is a multiple of δ."""
+    if not (node.affine and node.size == d and node.uses >= {"xbar", "x"}):
+        return False
+    try:
+        affine, _ = read_tree(node, at, d)
+    except Unreadable:
+        return False
+    return affine.stretch(d) is not None
 
 
-def _one_step(node: Node, at: Evaluator) -> Sum:
-    """A node as a sum of multiples of its arguments, or nothing if it is none."""
-    if node.op in ("add", "E", "neg") or node.reshapes:
-        return [(np.array([-1.0 if node.op == "neg" else 1.0]), arg) for arg in node.args]
-    if node.op in ("multiply", "divide"):
-        for body, other in (node.args, node.args[::-1])[: 1 + (node.op == "multiply")]:
-            if other.random or not at.knows(other) or not body.uses & {"xbar", "x"}:
-                continue
-            value = at(other).reshape(-1, other.size)
-            if body.size == node.size and value.all() and (value == value[:, :1]).all():
-                return [(value[:, 0] if node.op == "multiply" else 1 / value[:, 0], body)]
-    return []
+def _is_euclidean(node: Node, at: Evaluator, d: int) -> bool:
+    """Whether a tree is a multiple of ``‖δ‖₂`` or of its square, as one function or its sum."""
+    if node.size > 1 or (node.linear and node.op != "sum"):
+        return False
+    try:
+        found = _plain_function(*read_tree(node, at, d), d)
+    except Unreadable:
+        return False
+    return found is not None and found.p == 2
