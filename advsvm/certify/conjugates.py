@@ -17,6 +17,7 @@ from advsvm.certify.budget import FORGIVEN_SLOPE, cancels
 from advsvm.certify.dual_cones import inside_dual
 from advsvm.spec.epigraphs import conic_arguments, conic_epigraph
 from advsvm.spec.evaluation import LIBRARY_ERROR, norm_interval
+from advsvm.spec.family import dual_exponent
 from advsvm.spec.interval import EPS, Array, Interval, where
 from advsvm.spec.nodes import Node
 from advsvm.spec.trees import curvature
@@ -41,11 +42,6 @@ def minorant(node: Node, scale: Interval, slope: Array) -> Minorant:
         offset = np.maximum(offset, rule(node, np.where(least > 0, scale.high, 0), slope)[1])
         offset = np.where((least == 0) & (scale.high > 0), np.inf, offset)
     return Minorant(Interval(slope), offset)
-
-
-def dual_exponent(p: float) -> float:
-    """The ``q`` with ``1/p + 1/q = 1``."""
-    return 1.0 if p == np.inf else np.inf if p == 1 else p / (p - 1)
 
 
 def _absolute(node: Node, t: Array, s: Array) -> tuple[Array, Array]:

@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 import cvxpy as cp
 
-from advsvm.certify.conjugates import TABLE, dual_exponent
+from advsvm.certify.conjugates import TABLE
 from advsvm.derivation import algebra as al
 from advsvm.derivation import cones
 from advsvm.derivation import functions as fn
 from advsvm.derivation.expression import Expr, Operation, Rank, Shape
 from advsvm.derivation.linearity import is_affine, weights
 from advsvm.derivation.relations import relate, signed
+from advsvm.spec.family import dual_exponent
 
 
 class Conjugate(NamedTuple):

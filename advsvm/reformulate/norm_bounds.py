@@ -6,7 +6,7 @@ import numpy as np
 
 from advsvm.reformulate.coordinates import Coordinates, Mixing, Scales
 from advsvm.reformulate.forms import positive
-from advsvm.spec.family import Family, Kind
+from advsvm.spec.family import Family, Kind, dual_exponent
 from advsvm.spec.interval import Array
 from advsvm.spec.limits import Limits
 from advsvm.spec.recognition import KINDS, Roles
@@ -29,7 +29,7 @@ class NormBound:
     @property
     def q(self) -> float:
         """The exponent of the dual norm."""
-        return Family(self.kind, p=self.p).q
+        return dual_exponent(self.p)
 
 
 def norm_bound(family: Family, roles: Roles) -> NormBound | None:

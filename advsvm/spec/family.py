@@ -14,6 +14,11 @@ Kind = Literal[
 ]
 
 
+def dual_exponent(p: float) -> float:
+    """The ``q`` with ``1/p + 1/q = 1``."""
+    return 1.0 if p == math.inf else math.inf if p == 1 else p / (p - 1)
+
+
 @dataclass(frozen=True, eq=False)
 class Units:
     """A change of variables: only the ``noisy`` columns move, and their ``measure`` is bounded.
@@ -90,7 +95,7 @@ class Family:
     @property
     def q(self) -> float:
         """The exponent of the dual norm."""
-        return math.inf if self.p == 1 else 1.0 if self.p == math.inf else self.p / (self.p - 1)
+        return dual_exponent(self.p)
 
     @property
     def unbiased(self) -> bool:
