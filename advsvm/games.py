@@ -3,19 +3,23 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from advsvm.display import Report
 from advsvm.errors import SpecError
+from advsvm.spec.arguments import check_choice, check_count
 
 __all__ = ["GameResult", "History", "solve"]
 
 _KEPT = 10_000_000  # numbers in a history, at most
 _ESCAPE = 1e12  # growth at which a run is stopped
 _PARTS = 4  # of a run, compared to see whether it keeps growing
+_GROWTH = 1.1  # a run is leaving if each part goes this much further, which an orbit does not
+_SAME_SPEED = 1 - 1e-9  # a constant speed may fall to this share of itself by rounding
 
 
 class History(NamedTuple):
@@ -66,7 +70,9 @@ class GameResult(Report):
 class _Game:
     """Both players as one vector ``z``, which moves against the field ``(∂L/∂x, -∂L/∂y)``."""
 
-    def __init__(self, gradient: Callable, project: Callable | None, x0: Any, y0: Any) -> None:
+    def __init__(
+        self, gradient: Callable, project: Callable | None, x0: ArrayLike, y0: ArrayLike
+    ) -> None:
         self._gradient, self._project = gradient, project
         x, y = _numbers(x0, "x0"), _numbers(y0, "y0")
         self._shapes, self._cut = (x.shape, y.shape), x.size
@@ -115,8 +121,8 @@ _METHODS: dict[str, Callable] = {
 
 def solve(
     gradient: Callable,
-    x0: Any,
-    y0: Any,
+    x0: ArrayLike,
+    y0: ArrayLike,
     *,
     method: str = "optimistic",
     step: float | Callable[[int], float] = 0.1,
@@ -205,29 +211,27 @@ def _steady_growth(distances: list[float], speeds: list[float]) -> str | None:
     parts = np.array_split(np.array(speeds), _PARTS)
     fast = np.array([part.mean() for part in parts])
     speeding = all(later.min() > earlier.max() for earlier, later in pairwise(parts))
-    leaving = (far[1:] > 1.1 * far[:-1]).all() and (fast[1:] >= (1 - 1e-9) * fast[:-1]).all()
+    leaving = (far[1:] > _GROWTH * far[:-1]).all() and (fast[1:] >= _SAME_SPEED * fast[:-1]).all()
     if speeding or leaving:
         return f"The iterates went {far.max():.3g} from the start, and never slowed down."
     return None
 
 
-def _check(gradient: Any, project: Any, method: Any, steps: Any) -> None:
+def _check(gradient: object, project: object, method: object, steps: object) -> None:
     if not (callable(gradient) and (project is None or callable(project))):
         raise SpecError("gradient, and project if given, must be functions of (x, y).")
-    if not (isinstance(method, str) and method in _METHODS):
-        raise SpecError(f"method must be one of {', '.join(map(repr, _METHODS))}, not {method!r}.")
-    if not (isinstance(steps, Integral) and int(steps) >= 1):
-        raise SpecError(f"steps must be an integer >= 1, not {steps!r}.")
+    check_choice("method", method, tuple(_METHODS))
+    check_count("steps", steps)
 
 
-def _step_size(step: Any, count: int) -> float:
+def _step_size(step: float | Callable[[int], float], count: int) -> float:
     size = np.asarray(step(count) if callable(step) else step)[()]
     if not (isinstance(size, Real) and 0 < float(size) < np.inf):
         raise SpecError(f"step must be a positive number, but at step {count} it is {size}.")
     return float(size)
 
 
-def _numbers(value: Any, name: str) -> np.ndarray:
+def _numbers(value: ArrayLike, name: str) -> np.ndarray:
     try:
         return np.asarray(value).astype(float, casting="same_kind")
     except (TypeError, ValueError) as error:

@@ -2,7 +2,6 @@
 
 import math
 from numbers import Integral, Real
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from advsvm.spec.arrays import as_floats
 
 
 def check_number(
-    name: str, value: Any, *, above: float = -math.inf, at_least: float = -math.inf
+    name: str, value: object, *, above: float = -math.inf, at_least: float = -math.inf
 ) -> None:
     """Refuse an option that is not a finite number within its bound."""
     number = float(value) if isinstance(value, Real) else math.nan
@@ -21,13 +20,13 @@ def check_number(
         raise SpecError(f"{name} must be a finite number{bound}, not {value!r}.")
 
 
-def check_count(name: str, value: Any) -> None:
+def check_count(name: str, value: object) -> None:
     """Refuse an option that is not a positive integer."""
     if not (isinstance(value, Integral) and int(value) >= 1):
         raise SpecError(f"{name} must be an integer >= 1, not {value!r}.")
 
 
-def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
+def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
     """Refuse an option that is not one of ``choices``."""
     if not (np.isscalar(value) and value in choices):
         raise SpecError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
