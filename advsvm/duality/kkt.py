@@ -141,7 +141,7 @@ def check_kkt(problem: cp.Problem, tol: float = 1e-6) -> KKTReport:
     }
     residuals = {name: math.inf if math.isnan(r) else float(r) for name, r in residuals.items()}
     gap = objective - bound if math.isfinite(objective - bound) else math.inf
-    faults = [_fault(name, every, tol) for name, r in residuals.items() if r > tol]
+    faults = [_fault(name, every) for name, r in residuals.items() if r > tol]
     if residuals["stationarity"] > tol and math.isfinite(objective) and not abs(fall) > 2 * error:
         faults[-1] = (
             "Stationarity could not be confirmed: rounding or the solver's error is larger."
@@ -282,7 +282,7 @@ def _value(expression: cp.Expression, problem: cp.Problem) -> np.ndarray:
     return value
 
 
-def _fault(name: str, terms: list[_Term], tol: float) -> str:
+def _fault(name: str, terms: list[_Term]) -> str:
     if name == "stationarity":
         return "Stationarity fails: the point does not minimise these multipliers' Lagrangian."
     worst = max(terms, key=lambda term: np.nan_to_num(getattr(term, name), nan=np.inf)).constraint

@@ -11,6 +11,8 @@ from advsvm.duality.optimum import Search
 from advsvm.duality.program import check_problem, program, sign
 from advsvm.spec import slack_cones
 
+_ROUGHLY = 1e-4  # the tolerance of a solve that only sets the dual's units
+
 
 class DualProblem(cp.Problem):
     """A ``cp.Problem`` whose ``multipliers`` map each primal constraint to its dual variable."""
@@ -75,7 +77,7 @@ def dual(problem: cp.Problem) -> DualProblem:
     check_problem(problem)
     primal = program(problem, problem.constraints)
     search = Search(primal)
-    rows, centre, units = search.frame(search.optimum(1e-4))
+    rows, centre, units = search.frame(search.optimum(_ROUGHLY))
     scaling = search.scaling
     feasible = scaling.scaled(rows, centre, units)
     cost = primal.cost * units

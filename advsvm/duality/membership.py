@@ -1,15 +1,21 @@
 """How far numbers are from a cone, relative to the size of each entry."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from advsvm.spec.cones import Cone, unpack
 
+_DECADES = 17.0  # a relative violation below 1e-17 is less than rounding, and counts as none
+_BISECTIONS = 20  # of the range of its logarithm, which gives four digits
+
 
 def violation(
-    kind: str, lines: np.ndarray, sizes: np.ndarray, exponents: Any = None, dual: bool = False
+    kind: str,
+    lines: np.ndarray,
+    sizes: np.ndarray,
+    exponents: np.ndarray | None = None,
+    dual: bool = False,
 ) -> float:
     """The least ``s`` for which moving each entry by ``s * sizes`` puts every line in the cone.
 
@@ -40,6 +46,7 @@ def violation(
         move = np.column_stack([-sizes[:, :2].max(axis=1), sizes[:, 1:]])
         without_y = move * [1, 0, 1]
         return _bisect(lambda s: (_in_exp(lines + s * move) | _in_exp(lines + s * without_y)).all())
+    assert exponents is not None  # a power cone
     base, top = lines[:, :-1] / (exponents if dual else 1), np.abs(lines[:, -1])
     return _bisect(lambda s: _in_pow(base + s * sizes[:, :-1], top - s * sizes[:, -1], exponents))
 
@@ -55,11 +62,11 @@ def _in_pow(base: np.ndarray, top: np.ndarray, exponents: np.ndarray) -> bool:
 
 
 def _bisect(inside: Callable[[float], bool]) -> float:
-    """The least ``s`` with ``inside(s)``, to four digits. Below 1e-17 it counts as 0."""
-    low, high = -17.0, 17.0
+    """The least ``s`` with ``inside(s)``, by bisection of its logarithm."""
+    low, high = -_DECADES, _DECADES
     if inside(10**low):
         return 0.0
-    for _ in range(20):
+    for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         low, high = (low, middle) if inside(10**middle) else (middle, high)
     return 10**high

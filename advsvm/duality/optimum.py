@@ -12,9 +12,12 @@ from advsvm.duality.program import Program
 from advsvm.reformulate.equilibration import Equilibration
 from advsvm.solvers.backend import maximise, solve
 from advsvm.solvers.solver import Solver
+from advsvm.spec.interval import EPS
 
-ROUNDING = 4 * np.finfo(float).eps
-_ROUNDS = 5
+ROUNDING = 4 * EPS  # of a sum, relative to the sizes of its terms
+_ROUNDS = 5  # answers, at most. Each sets the units of the next solve
+_MARGIN = 100  # an answer this many times better than the tolerance is not improved on
+_NEGLIGIBLE = 1e-6  # a value below this share of its natural unit is a solver's zero
 _ACCURACY = 1e-11  # about the most that Clarabel reaches on a program of unit size
 
 Frame: TypeAlias = tuple[sp.csr_array, np.ndarray, np.ndarray]
@@ -61,7 +64,7 @@ class Search:
         size = min(abs(value), slopes @ np.abs(z))
         unit = min(1.0, slopes @ self.scaling.magnitudes) or 1.0
         centred = min(unit, slopes @ self.scaling.units)
-        return float(max(size, centred) if size > 1e-6 * centred else unit)
+        return float(max(size, centred) if size > _NEGLIGIBLE * centred else unit)
 
     def frame(self, near: Optimum | None = None) -> Frame:
         """From the data alone, or round an answer."""
@@ -89,7 +92,7 @@ class Search:
             answer = self.solve(frames.pop(0), scale)
             if answer is not None:
                 found.append(answer)
-                if fault(answer) <= tol / 100:
+                if fault(answer) <= tol / _MARGIN:
                     break
                 frames.insert(0, self.frame(answer))
             if self.solver.stopped:

@@ -12,9 +12,10 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
 from advsvm.spec.cones import Cone, unpack
+from advsvm.spec.interval import EPS
 
 # An equation holds to rounding if its error is at most this share of the sum of its terms' sizes.
-CANCELS = 16 * np.finfo(float).eps
+CANCELS = 16 * EPS
 MAX_STEPS = 12  # Newton's method takes two or three, and a few more to find which entries vanish
 VANISHED = 1e-3  # an entry that one step shrinks to this share of itself is bound for zero
 DAMPING = 1e-14  # keeps the step finite where equations repeat one another

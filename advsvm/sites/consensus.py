@@ -18,6 +18,9 @@ from advsvm.sites.verdict import Verdict, refuse_runaway, weigh
 
 METHODS = {"admm": admm, "price": price_update}
 PATIENCE = 15  # rounds without progress before the bounds are consulted anyway
+PROGRESS = 2  # the factor by which the residual must fall below its record
+FIRST_TARGET = 10  # the bounds are first consulted at a residual so many times below tol
+NEXT_TARGET = 3  # and, if they are apart, again when it has fallen by this factor
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -162,7 +165,7 @@ def _negotiate(
 ) -> tuple[Verdict, Round, list[np.ndarray]]:
     """Go on until the bounds close. They cost solves, so small or stalled misses prompt them."""
     history: list[np.ndarray] = []
-    record, target, waited, closed = math.inf, tol / 10, 0, False
+    record, target, waited, closed = math.inf, tol / FIRST_TARGET, 0, False
     with tqdm(desc="consensus", unit=" rounds", disable=not verbose) as bar:
         while True:
             now = next(rounds)
@@ -170,16 +173,18 @@ def _negotiate(
             history.append(now.theta)
             bar.set_postfix_str(f"residual {now.residual:.1e}", refresh=False)
             bar.update()
-            record, waited = (
-                (now.residual, 0) if now.residual < record / 2 else (record, waited + 1)
-            )
+            if now.residual < record / PROGRESS:
+                record, waited = now.residual, 0
+            else:
+                waited += 1
             if now.residual <= target or waited >= PATIENCE or len(history) == max_rounds:
                 verdict = weigh(sites, now, tol)
                 # Bounds close long before theta settles, so a stall gets a second chance.
                 settled = verdict.converged and (closed or now.residual <= tol)
                 if settled or len(history) == max_rounds:
                     return verdict, now, history
-                target, waited, closed = min(target, now.residual / 3), 0, verdict.converged
+                target = min(target, now.residual / NEXT_TARGET)
+                waited, closed = 0, verdict.converged
 
 
 def _named(sites: Iterable | Mapping, futures: bool) -> dict[str, Any]:
@@ -202,7 +207,7 @@ def _named(sites: Iterable | Mapping, futures: bool) -> dict[str, Any]:
     return named
 
 
-def _check_options(shape: Any, method: str, max_rounds: int, tol: float) -> tuple[int, ...]:
+def _check_options(shape: object, method: str, max_rounds: int, tol: float) -> tuple[int, ...]:
     sizes = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
     if not all(isinstance(size, numbers.Integral) and int(size) > 0 for size in sizes):
         raise SpecError(f"shape must be a positive integer or a tuple of them, not {shape!r}.")

@@ -12,6 +12,8 @@ from advsvm.sites.proof import LowerBound, UpperBound
 from advsvm.sites.site import Answer, Ask, Question
 
 TINY = 1e-12  # an objective below this is taken for zero
+LEAST_SCALE = 1e-3  # of the largest objective so far, so that one that nears zero keeps a size
+LARGEST_OBJECTIVE = 1e3  # that a solver is shown
 MAX_OFFERS = 4  # common points that are tried for the upper bound
 _GAVE_UP = (
     "could not be solved at the prices offered. Check that the pooled problem is feasible and "
@@ -70,7 +72,7 @@ class Coordinator:
         self._answered = True
         size = float(np.abs(values).sum())
         self._largest = max(self._largest, size + float(np.abs(prices * points).sum()))
-        self.scale = max(size, min(1.0, 1e-3 * self._largest), TINY)
+        self.scale = max(size, min(1.0, LEAST_SCALE * self._largest), TINY)
         return points, values
 
     def priced(
@@ -143,5 +145,5 @@ class Coordinator:
         return np.array([a.theta for a in answers]), np.array([a.value for a in answers])
 
     def _weight(self) -> float:
-        """Solvers have absolute tolerances, so bring the objective to between 1 and 1000."""
-        return min(max(self.scale, 1.0), 1e3) / self.scale
+        """Solvers have absolute tolerances, so bring the objective to a size of 1 or a bit more."""
+        return min(max(self.scale, 1.0), LARGEST_OBJECTIVE) / self.scale

@@ -16,6 +16,8 @@ from advsvm.spec.lock import ONE_AT_A_TIME
 
 # At its default thresholds, Clarabel calls feasible problems with large numbers infeasible.
 _SLOW_TO_DESPAIR: dict[str, Any] = {"tol_infeas_abs": 1e-14, "tol_infeas_rel": 1e-14}
+_ACCURACY = 1e-10  # well below any tolerance of the rounds, whose steps add up the errors
+_FEASIBLE = 1e-9  # the violation that is allowed to an answer which the solver calls inaccurate
 PROVED = "proved"  # the status of the answer to a claim
 
 
@@ -73,11 +75,11 @@ class Site:
         problem, parameters, theta, objective = self.program
         for name, parameter in parameters.items():
             parameter.value = getattr(question, name)
-        status = solve(problem, accuracy=1e-10, **_SLOW_TO_DESPAIR)
+        status = solve(problem, accuracy=_ACCURACY, **_SLOW_TO_DESPAIR)
         if status not in cp.settings.SOLUTION_PRESENT:
             return Answer(status)
         if status == cp.OPTIMAL_INACCURATE and all(
-            np.max(constraint.violation()) <= 1e-9 for constraint in problem.constraints
+            np.max(constraint.violation()) <= _FEASIBLE for constraint in problem.constraints
         ):
             status = cp.OPTIMAL  # feasible, so its value is one that the site can have
         point = np.array(theta.value, dtype=float).ravel()

@@ -9,6 +9,30 @@ from advsvm.errors import SolveError
 from advsvm.sites.rounds import Coordinator, Round
 
 MEMORY = 30  # rounds that Anderson acceleration looks back on
+GRAM_RIDGE, MISS_RIDGE = 1e-10, 1e-6
+"""Anderson's least squares is damped by these shares of its matrix and of the last miss, since
+the changes in the misses become dependent as they shrink."""
+
+SMALLEST, LARGEST = 1e-30, 1e30
+"""Limits on a penalty or a step, far enough inside the floats for their squares."""
+
+FAR_OFF = 2  # decades of imbalance, beyond which the penalty is still being searched for
+SEARCH_EPOCH, MAX_SEARCHES = 3, 20  # the rounds of such an epoch, and how many there may be
+FIRST_EPOCH, EPOCH_GROWTH = 4, 2  # later epochs grow, so that the acceleration has a history
+LONG_EPOCH = 14
+BALANCING, DAMPED = 0.5, 0.25
+"""Powers of the imbalance by which the penalty moves. The first would remove it at once. Long
+epochs take half of that step, so that the penalty settles."""
+
+COMMON_DECADES, OWN_DECADES = 4, 2
+"""The most imbalance that one epoch is believed on: of all coordinates, and of one against them."""
+
+STILL = 1e-3  # a coordinate with this share of the mean squared move has hardly moved
+
+RECENT = 10  # dual values that a step is compared with, since spectral steps do not always rise
+DUAL_NOISE = 1e-9  # a smaller fall, relative to the objective, is the solvers' error
+CUT_BACK = 4  # divides the step after a fall
+MAX_GROWTH, FLAT_GROWTH = 100, 2  # of the step in one round, with curvature to go by and without
 
 
 def admm(sites: Coordinator, size: int) -> Iterator[Round]:
@@ -18,14 +42,17 @@ def admm(sites: Coordinator, size: int) -> Iterator[Round]:
     """
     state = np.zeros((1 + len(sites.names), size))  # theta, then each site's prices
     penalty = np.ones(size)
-    length, searches, searching = 4, 20, True
+    length, searches, searching = FIRST_EPOCH, MAX_SEARCHES, True
     while True:
-        reached = yield from _epoch(sites, state, penalty, 3 if searching else length)
+        reached = yield from _epoch(sites, state, penalty, SEARCH_EPOCH if searching else length)
         ratio, state = _imbalance(penalty, reached - state), reached
-        searching = searches > 0 and abs(np.log10(ratio).mean()) > 2
-        searches, length = searches - searching, length + 2 * (not searching)
-        rate = 0.5 if searching or length < 14 else 0.25
-        penalty = np.clip(penalty * ratio**rate, 1e-30, 1e30)
+        searching = searches > 0 and abs(np.log10(ratio).mean()) > FAR_OFF
+        if searching:
+            searches -= 1
+        else:
+            length += EPOCH_GROWTH
+        rate = BALANCING if searching or length < LONG_EPOCH else DAMPED
+        penalty = np.clip(penalty * ratio**rate, SMALLEST, LARGEST)
 
 
 def _epoch(
@@ -57,12 +84,12 @@ def _epoch(
 def price_update(sites: Coordinator, size: int) -> Iterator[Round]:
     """Dual ascent: each site's price rises by a step times its excess over the mean proposal.
 
-    The step is the inverse of the curvature seen over the last move, and is cut back whenever
-    the dual value falls below its recent values.
+    The step is the inverse of the curvature seen over the last move (Barzilai and Borwein), and is
+    cut back whenever the dual value falls below its recent values.
     """
     prices = np.zeros((len(sites.names), size))
     centre, step, last = np.zeros(size), 1.0, None
-    recent = deque[float](maxlen=10)
+    recent = deque[float](maxlen=RECENT)
     while True:
         penalty = np.full(size, step)
         points, values = sites.propose(centre, prices, penalty, pull=0.0)
@@ -70,16 +97,19 @@ def price_update(sites: Coordinator, size: int) -> Iterator[Round]:
         yield Round(centre, prices, penalty, points, values)
         excess = points - centre
         dual = values.sum() + (prices * excess).sum()
-        if last is not None and dual < min(recent) - 1e-9 * sites.scale:
-            step /= 4
+        if last is not None and dual < min(recent) - DUAL_NOISE * sites.scale:
+            step /= CUT_BACK
         else:
             if last is not None:
                 moved, bent = prices - last[0], last[1] - excess
                 curved = (moved * bent).sum()
-                step = min(curved / (bent**2).sum(), 100 * step) if curved > 0 else 2 * step
+                if curved > 0:
+                    step = min(curved / (bent**2).sum(), MAX_GROWTH * step)
+                else:
+                    step *= FLAT_GROWTH
             last = prices, excess
             recent.append(dual)
-        step = min(max(step, 1e-30), 1e30)
+        step = min(max(step, SMALLEST), LARGEST)
         prices = last[0] + step * last[1]
         prices -= prices.mean(axis=0)
 
@@ -91,7 +121,7 @@ def extrapolate(history: deque[tuple[np.ndarray, np.ndarray]]) -> np.ndarray | N
     states, misses = (np.array(part) for part in zip(*history))
     changes = np.diff(misses, axis=0)
     gram = changes @ changes.T
-    ridge = 1e-10 * np.trace(gram) + 1e-6 * misses[-1] @ misses[-1]
+    ridge = GRAM_RIDGE * np.trace(gram) + MISS_RIDGE * misses[-1] @ misses[-1]
     if not ridge > 0:
         return None
     mix = np.linalg.solve(gram + ridge * np.eye(len(gram)), changes @ misses[-1])
@@ -105,7 +135,9 @@ def _imbalance(penalty: np.ndarray, moved: np.ndarray) -> np.ndarray:
         return np.ones_like(penalty)
     # A coordinate that has hardly moved follows the others.
     by_theta, by_prices = (
-        part + 1e-3 * part.mean() + 1e-30 * total for part in (by_theta, by_prices)
+        part + STILL * part.mean() + SMALLEST * total for part in (by_theta, by_prices)
     )
     digits = np.log10(by_prices / by_theta)
-    return 10 ** (np.clip(digits.mean(), -4, 4) + np.clip(digits - digits.mean(), -2, 2))
+    common = np.clip(digits.mean(), -COMMON_DECADES, COMMON_DECADES)
+    own = np.clip(digits - digits.mean(), -OWN_DECADES, OWN_DECADES)
+    return 10 ** (common + own)

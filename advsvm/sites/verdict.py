@@ -11,6 +11,22 @@ from advsvm.sites.rounds import Coordinator, Round
 from advsvm.sites.updates import extrapolate
 
 FAR = 1e12  # a theta beyond this has run away
+LEAST_EXTENT = 1e-3  # the size that agreement is relative to, where theta is about zero
+MAX_PROPOSALS = 2  # that are tried as the common point, since each costs a solve at every site
+
+UNCANCELLED = 1e-3  # a sum of the sites' slopes above this share of the prices is not zero
+FAINT_PENALTY = 1e-8  # scales the penalty there, and so the reach by its inverse root
+REACH = 10  # a local floor holds within so many times the size of theta, or of a natural step
+
+MAX_PROJECTIONS = 10  # rounds in search of directions that separate the feasible sets
+SOLVER_ERROR, APART = 1e-6, 10
+"""A set is apart from a point if it is so many times further than the tolerance, or than a
+solver's error."""
+BYSTANDER = 1e-3  # a set at this share of the greatest distance has no part in the conflict
+NO_DRIFT = 1e-9  # a mean step below this share of the steps is zero
+SEPARATION = 10
+"""Exact projections would separate by the sum of the squared steps. One part in so many of that
+is still far above the solvers' errors."""
 
 
 @dataclass(frozen=True)
@@ -59,22 +75,23 @@ def _local_floor(sites: Coordinator, now: Round, theta: np.ndarray, allowed: flo
     """
     # Where the sites' slopes do not yet cancel, however faint they are, look much further.
     slope = now.penalty * (now.points - now.theta).sum(axis=0)
-    penalty = now.penalty * np.where(np.abs(slope) > 1e-3 * np.abs(now.prices).max(axis=0), 1e-8, 1)
-    reach = 10 * np.maximum(np.abs(theta), np.sqrt(sites.scale / penalty))
+    uncancelled = np.abs(slope) > UNCANCELLED * np.abs(now.prices).max(axis=0)
+    penalty = now.penalty * np.where(uncancelled, FAINT_PENALTY, 1)
+    reach = REACH * np.maximum(np.abs(theta), np.sqrt(sites.scale / penalty))
     return sites.dual_value(theta, now.prices, penalty, allowed / np.mean(penalty * reach**2))
 
 
 def _common_point(sites: Coordinator, now: Round) -> tuple[np.ndarray, np.ndarray]:
     """Theta, or the proposal of a site that excludes it, if all the others accept that."""
     values = sites.values_at(now.theta)
-    for proposal in now.points[np.isinf(values)][:2]:
+    for proposal in now.points[np.isinf(values)][:MAX_PROPOSALS]:
         if np.isfinite(there := sites.values_at(proposal)).all():
             return proposal, there
     return now.theta, values
 
 
 def _extent(now: Round) -> float:
-    return max(float(np.abs(now.points).max()), 1e-3)
+    return max(float(np.abs(now.points).max()), LEAST_EXTENT)
 
 
 def _refuse_disagreement(sites: Coordinator, now: Round, tol: float) -> None:
@@ -86,19 +103,21 @@ def _refuse_disagreement(sites: Coordinator, now: Round, tol: float) -> None:
     shape = np.sqrt(now.penalty.min() / now.penalty)
     unit = shape * np.abs((now.points - now.theta) / shape).max()
     centre, history = now.theta, deque[tuple[np.ndarray, np.ndarray]]()
-    for _ in range(10):  # the steps to the sets give such directions once their mean is zero
+    noise = APART * max(tol, SOLVER_ERROR) * _extent(now)
+    # The steps to the sets give such directions once their mean is zero.
+    for _ in range(MAX_PROJECTIONS):
         steps = (sites.nearest(centre, unit) - centre) / unit
         distances = np.abs(steps * unit).max(axis=1)
-        apart = distances > max(10 * max(tol, 1e-6) * _extent(now), 1e-3 * distances.max())
+        apart = distances > max(noise, BYSTANDER * distances.max())
         if apart.sum() < 2:
             return
         drift = steps[apart].mean(axis=0)
-        if np.abs(drift).max() < 1e-9 * np.abs(steps).max():
+        if np.abs(drift).max() < NO_DRIFT * np.abs(steps).max():
             break
         history.append((centre + unit * drift, drift))
         centre = history[-1][0] if (guess := extrapolate(history)) is None else guess
     directions = apart[:, None] * (steps - drift)
-    if sites.least(centre, unit, directions) > (steps**2).sum() / 10:
+    if sites.least(centre, unit, directions) > (steps**2).sum() / SEPARATION:
         names = " and ".join(name for name, far in zip(sites.names, apart) if far)
         raise SolveError(
             f"The constraints of {names} cannot agree: each is feasible alone, but the pooled "

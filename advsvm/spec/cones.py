@@ -93,7 +93,11 @@ class Cone:
         return np.array(centres[self.kind]) if self.kind in centres else np.eye(1, size)[0]
 
     def into_dual(self, y: np.ndarray) -> np.ndarray:
-        """Move each line of ``y`` into the dual cone. A line that is inside stays as it is."""
+        """Move each line of ``y`` into the dual cone. A line that is inside stays as it is.
+
+        It ends on the boundary, to rounding. The checker needs it provably inside, and has its own
+        repair in ``certify/dual_cones.py``.
+        """
         y = y.copy()
         if self.kind == "nonneg":
             y = np.maximum(y, 0)
