@@ -143,7 +143,7 @@ def _violation(
     cause = None
     try:
         loss = read_loss(largest, problem.X[:1], problem.shape, None, problem.labels)
-        if loss.convex and probes(loss):  # which refuses what is not finite
+        if loss.is_max_affine and probes(loss):  # which refuses what is not finite
             return loss
     except SpecError as error:
         if not uncertain:  # the region itself failed, and the error says why

@@ -116,8 +116,8 @@ class DualPoint:
         The price of ``(δ - low) * (high - δ) >= 0``, for each coordinate of each cell's box.
     ridge
         Curvature along each coordinate that is added before squares are completed, and paid for.
-    by_kind
-        Whether the arrays hold one row for each of the loss's `kinds`, and not for every row.
+    by_group
+        Whether the arrays hold one row for each of the loss's `groups`, and not for every row.
     lifted
         What it takes to bound a Lagrangian that is more than a concave quadratic.
     """
@@ -129,7 +129,7 @@ class DualPoint:
     cut: Cut = Cut()
     secants: Array | None = None
     ridge: Array | None = None
-    by_kind: bool = False
+    by_group: bool = False
     lifted: Lifted | None = None
 
 

@@ -54,7 +54,7 @@ def check(
 
 def row_multipliers(problem: Problem, dual: DualPoint) -> dict[Constraint, Array]:
     """The multiplier of each moment on each row, ``(n, 1, size)``."""
-    rows = problem.loss.kinds(problem.n)[1] if dual.by_kind else slice(None)
+    rows = problem.loss.groups(problem.n)[1] if dual.by_group else slice(None)
     multipliers = {}
     for c in problem.moments:
         given = dual.multipliers.get(c, np.zeros((1, 1, 1)))[: 1 if c.pooled else None, :1]

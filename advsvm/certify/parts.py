@@ -88,7 +88,7 @@ def as_rows(terms: list[Part]) -> Part:
     """Convex terms with numbers in them as the copies of one part, if no budget is pooled."""
     problem, T = terms[0].problem, len(terms)
     losses = [term.problem.loss for term in terms]
-    assert not problem.pooled and all(loss.convex and not loss.symbolic for loss in losses)
+    assert not problem.pooled and all(loss.is_max_affine and not loss.symbolic for loss in losses)
     rows, pieces = np.arange(problem.n)[:, None], np.arange(max(loss.count for loss in losses))
 
     def joined(arrays: list[Interval]) -> Interval:

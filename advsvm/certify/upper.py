@@ -49,14 +49,14 @@ def upper_bound(problem: Problem, dual: DualPoint) -> Upper:
     with np.errstate(all="ignore"):
         cells = cut_into_cells(problem, dual.cut)
         pieces = _pieces_at_origins(problem, cells, dual)
-        kind = np.arange(problem.n)
-        if dual.by_kind:
-            first, kind = problem.loss.kinds(problem.n)
+        group = np.arange(problem.n)
+        if dual.by_group:
+            first, group = problem.loss.groups(problem.n)
             plain = not (dual.lifted or problem.loss.features)
             if not (plain and rows_are_alike(problem, cells, dual.centre)):
                 return Upper(np.full(problem.n, np.inf), np.zeros(problem.n))
             problem, dual = problem.take(first), replace(dual, centre=dual.centre[first])
-        value, rounding = _bound(problem, cells, dual, pieces, kind)
+        value, rounding = _bound(problem, cells, dual, pieces, group)
         return Upper(np.where(np.isnan(value), np.inf, value), rounding)
 
 
@@ -68,9 +68,9 @@ def _pieces_at_origins(problem: Problem, cells: Cells, dual: DualPoint) -> Inter
 
 
 def _bound(
-    problem: Problem, cells: Cells, dual: DualPoint, pieces: Interval, kind: Array
+    problem: Problem, cells: Cells, dual: DualPoint, pieces: Interval, group: Array
 ) -> tuple[Array, Array]:
-    """The two fields of `Upper`. ``kind`` gives each row's place in ``dual``."""
+    """The two fields of `Upper`. ``group`` gives each row's place in ``dual``."""
     at_centre = problem.enclose(dual.centre[:, None])
     at_origin = problem.enclose(dual.lifted.origin) if dual.lifted else at_centre
     expansion = Expansion(dual.lifted.monomials, cells, at_origin) if dual.lifted else None
@@ -84,7 +84,7 @@ def _bound(
     lagrangian = Polynomial(slopes=problem.loss.slope_terms(cells.piece)) + own + adversary
     complete = dual.ridge is None and dual.secants is None and dual.lifted is None
     if complete and (rise := vertex(lagrangian)) is not None:
-        tops = _or_infinite(pieces + total([zero, rise, *lagrangian.constants])[kind]).high
+        tops = _or_infinite(pieces + total([zero, rise, *lagrangian.constants])[group]).high
         return tops.max(axis=1), _of_cell(pieces.radii, tops.argmax(axis=1))
 
     loss = Polynomial(slopes=[problem.loss.slopes()[:, cells.piece]]) + own
@@ -94,10 +94,10 @@ def _bound(
         lagrangian = without_higher_terms(loss + adversary, dual.lifted, faces)
     else:
         lagrangian = _without_concave_part(loss + adversary, dual, room)
-    heights = _or_infinite(pieces + total([zero, *lagrangian.constants])[kind])
-    value, highest = charged(heights, _leftover(lagrangian, loss, room, kind), problem.pooled)
+    heights = _or_infinite(pieces + total([zero, *lagrangian.constants])[group])
+    value, highest = charged(heights, _leftover(lagrangian, loss, room, group), problem.pooled)
     spread = np.where(np.isfinite(room.spread), room.spread, 0)[:, None]
-    over_moves = EPS * np.vecdot(np.abs(loss.slopes[0].mid), spread)[kind]
+    over_moves = EPS * np.vecdot(np.abs(loss.slopes[0].mid), spread)[group]
     rounding = pieces.radii + over_moves
     if problem.loss.features:
         rounding = rounding + np.nan_to_num(total([zero, *own.constants]).radii, posinf=0)
@@ -135,7 +135,7 @@ def _without_concave_part(lagrangian: Polynomial, dual: DualPoint, room: Room) -
     return lagrangian
 
 
-def _leftover(lagrangian: Polynomial, loss: Polynomial, room: Room, kind: Array) -> Leftover:
+def _leftover(lagrangian: Polynomial, loss: Polynomial, room: Room, group: Array) -> Leftover:
     """The slopes and the curvature that remain, and the limits on what they multiply."""
     slope = total(lagrangian.slopes)
     rise, fall = np.maximum(slope.mid + slope.radius, 0), np.maximum(slope.radius - slope.mid, 0)
@@ -166,7 +166,7 @@ def _leftover(lagrangian: Polynomial, loss: Polynomial, room: Room, kind: Array)
         np.concatenate(root_mean_square, axis=-1),
         np.concatenate(pooled, axis=-1),
         room.empty,
-        kind,
+        group,
     )
 
 

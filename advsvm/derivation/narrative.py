@@ -226,7 +226,7 @@ def _final_dual(plan: Plan, dual: Dual) -> list[Block]:
 def _enclosing_ball(plan: Plan, dual: Dual) -> list[Block]:
     """The reading of a dual whose only limit on a multiplier is ``‖slope - centre‖ <= radius``."""
     statement = plan.statement
-    if len(plan.moments) != 2 or statement.support or not statement.problem.loss.convex:
+    if len(plan.moments) != 2 or statement.support or not statement.problem.loss.is_max_affine:
         return []
     mean, length = sorted(plan.moments, key=lambda moment: not is_affine(moment.excess))
     size = length.left.args[0] if length.left.kind == "E" else length.left

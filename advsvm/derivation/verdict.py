@@ -34,7 +34,7 @@ def can_top_up(moment: Moment, statement: Statement) -> bool:
     others = [other for other in statement.moments if other is not moment]
     if statement.support or not all(is_affine(other.excess) for other in others):
         return False
-    if not (statement.problem.loss.convex or statement.problem.loss.probability):
+    if not (statement.problem.loss.is_max_affine or statement.problem.loss.probability):
         return False
     mean = moving_part(moment.excess)
     function = mean.args[0] if mean.kind == "E" else mean

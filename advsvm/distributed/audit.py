@@ -120,7 +120,7 @@ def _prove(auditor: Auditor, price: float, ball: Adversary, block: Block) -> tup
     """
     with ONE_AT_A_TIME:
         problem = auditor.problem(ball, block.X, block.y)
-        if problem.loss.convex:
+        if problem.loss.is_max_affine:
             r = evaluate(problem, auditor.options)
             return r.certificate.upper, float(r.multipliers[0])
         prices = {c: np.full((problem.n, 1, 1), price) for c in problem.moments}

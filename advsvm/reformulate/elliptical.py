@@ -174,7 +174,7 @@ class Elliptical(Symmetry):
         """
         loss, rows, count = self.problem.loss, np.arange(self.problem.n), root.shape[2] + 1
         heights = np.broadcast_to(loss.b.mid, (len(rows), loss.count))
-        safe = loss.convex | (np.take_along_axis(heights, atoms.pieces, axis=1) == 0)
+        safe = loss.is_max_affine | (np.take_along_axis(heights, atoms.pieces, axis=1) == 0)
         host = np.argmax(atoms.weights * np.where(safe, 1, EPS), axis=1)
         mass = atoms.weights[rows, host, None] * self._share_that_moves()
         # Helmert's matrix has orthonormal lines that each add up to zero.

@@ -19,7 +19,7 @@ from advsvm.spec.recognition import Roles, family_in, read_roles
 from advsvm.spec.structure import Term, family
 
 
-class Kinds(NamedTuple):
+class Groups(NamedTuple):
     """Groups of rows that have the same slopes and the same constraints on δ.
 
     ``first`` holds a row of each group, and ``of_row`` each row's group. Unless ``shared``, each
@@ -31,7 +31,7 @@ class Kinds(NamedTuple):
     shared: bool
 
     @classmethod
-    def each_row(cls, n: int) -> "Kinds":
+    def each_row(cls, n: int) -> "Groups":
         return cls(np.arange(n), np.arange(n), False)
 
     def on_rows(self, values: Array) -> Array:
@@ -75,13 +75,13 @@ class Spec:
             arrays += [charge.weight.values for charge in slack.charges]
         return all(len(array) == 1 for array in arrays)
 
-    def kinds(self, problem: Problem) -> Kinds:
+    def groups(self, problem: Problem) -> Groups:
         """Rows share a dual point only if the checker too will find that they are alike."""
-        first, of_row = problem.loss.kinds(problem.n)
+        first, of_row = problem.loss.groups(problem.n)
         worthwhile = self.shared and len(first) < problem.n
         if worthwhile and rows_are_alike(problem, cut_into_cells(problem), problem.X):
-            return Kinds(first, of_row, True)
-        return Kinds.each_row(problem.n)
+            return Groups(first, of_row, True)
+        return Groups.each_row(problem.n)
 
 
 def spec_for_rules(problem: Problem, terms: list[Term] | None) -> Spec | None:

@@ -43,15 +43,15 @@ def dual_point(
     multipliers: dict[Constraint, Array],
     beta: Array | None = None,
     moves: Array | None = None,
-    by_kind: bool = False,
+    by_group: bool = False,
 ) -> DualPoint:
-    """For pieces with these ``slopes`` ``(n, L, d)``. With ``by_kind``, ``n`` counts the kinds.
+    """For pieces with these ``slopes`` ``(n, L, d)``. With ``by_group``, ``n`` counts groups.
 
     ``multipliers`` are those of the constraints that have functions, and ``beta`` ``(n, 1, d)`` is
     that of ``E δ = 0``. Each piece's best ``moves`` ``(n, L, d)`` are needed unless there is one
     function alone, and its support is either frozen entries or, for ``abs``, a finite box.
     """
-    dual = DualPoint(centre, dict(multipliers), by_kind=by_kind)
+    dual = DualPoint(centre, dict(multipliers), by_group=by_group)
     if beta is not None:
         slopes = slopes - beta
         _price_means(dual, spec.roles.means, beta)

@@ -38,7 +38,7 @@ class Support(ABC):
         """``X + moves``, drawn in far enough that rounding leaves them inside."""
 
     @abstractmethod
-    def dual(self, X: Array, slopes: Array, by_kind: bool = False) -> DualPoint:
+    def dual(self, X: Array, slopes: Array, by_group: bool = False) -> DualPoint:
         """The dual point that proves the `rise` of each slope."""
 
 
@@ -71,11 +71,11 @@ class NormBall(Support):
         errors = INSET * norm(ball.coordinates.errors(sizes[:, None]), ball.p)
         return X + moves * np.maximum(1 - errors / positive(ball.sigma)[:, None], 0)
 
-    def dual(self, X: Array, slopes: Array, by_kind: bool = False) -> DualPoint:
+    def dual(self, X: Array, slopes: Array, by_group: bool = False) -> DualPoint:
         slack, radius = self.ball.slack, self.ball.sigma[:, None, None]
         price = self._steepness(slopes)[..., None] * (1 + CURVATURE_MARGIN)
         multipliers = {slack.constraint: multiplier_of(slack, price, radius)}
-        return dual_point(self.spec, X, slopes, multipliers, by_kind=by_kind)
+        return dual_point(self.spec, X, slopes, multipliers, by_group=by_group)
 
     def _steepness(self, slopes: Array) -> Array:
         return norm(self.ball.coordinates.slopes(slopes), self.ball.q)
@@ -96,10 +96,10 @@ class Intervals(Support):
     def points(self, X: Array, moves: Array) -> Array:
         return X + drawn_in(self.limits, X, moves[:, None])[:, 0]
 
-    def dual(self, X: Array, slopes: Array, by_kind: bool = False) -> DualPoint:
+    def dual(self, X: Array, slopes: Array, by_group: bool = False) -> DualPoint:
         """The checker itself maximises over a box, which it widens to hold the centre."""
         nearest = self.limits.nearest()
-        return DualPoint(X + nearest) if nearest.any() else DualPoint(X, by_kind=by_kind)
+        return DualPoint(X + nearest) if nearest.any() else DualPoint(X, by_group=by_group)
 
 
 def drawn_in(limits: Limits, X: Array, moves: Array) -> Array:

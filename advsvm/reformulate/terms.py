@@ -24,7 +24,7 @@ def term_dual(
     terms: list[Term],
     beta: Array,
     prices: list[tuple[Array, Array | None]],
-    by_kind: bool = False,
+    by_group: bool = False,
 ) -> DualPoint:
     """The dual point with the Lagrangian ``loss - beta·δ + Σ price (bound - f(δ))``.
 
@@ -32,7 +32,7 @@ def term_dual(
     holds surely, ``(n, L)``; and for each
     piece a slope ``(n, L, d)`` of ``price * f``, or None if its square is to be completed.
     """
-    dual, remaining = DualPoint(centre, by_kind=by_kind), iter(prices)
+    dual, remaining = DualPoint(centre, by_group=by_group), iter(prices)
     for term in terms:
         price, slopes = (beta, None) if term.role == "mean" else next(remaining)
         beta = 0 * beta if term.role == "mean" else beta  # a mean stated twice is paid for once

@@ -145,7 +145,7 @@ def problem_below(
         return None
     if program.exact and len(parts) == 1:
         return parts[0].problem, problem.d
-    if not all(part.problem.loss.convex for part in parts):
+    if not all(part.problem.loss.is_max_affine for part in parts):
         return None
     choices = pieces_used(problem, parts, program.moments_of_parts(z))
     return problem.with_loss(chosen_pieces(problem, parts, choices)), 1
@@ -154,7 +154,7 @@ def problem_below(
 def _batched(parts: list[Part]) -> list[Part]:
     """Many terms on few rows are quicker to solve together."""
     first = parts[0]
-    convex = all(part.problem.loss.convex for part in parts)
+    convex = all(part.problem.loss.is_max_affine for part in parts)
     together = first.coordinates is None and convex and not first.problem.pooled
     return [as_rows(parts)] if together and first.problem.n < len(parts) else parts
 

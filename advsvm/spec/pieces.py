@@ -64,7 +64,7 @@ class Loss:
         return self.A.shape[1]
 
     @property
-    def convex(self) -> bool:
+    def is_max_affine(self) -> bool:
         """Whether this is a maximum of affine pieces."""
         return not self.regions and self.features is None
 
@@ -104,8 +104,8 @@ class Loss:
         """The gradient of one piece of each row, ``(n, d)``."""
         return self.A.mid[np.arange(len(pieces)) % self.A.shape[0], pieces]
 
-    def kinds(self, n: int) -> tuple[Array, Array]:
-        """Group ``n`` rows by their slopes. Returns a row of each kind, and each row's kind."""
+    def groups(self, n: int) -> tuple[Array, Array]:
+        """Group ``n`` rows by their slopes. Returns a row of each group, and each row's group."""
         if self.A.shape[0] == 1:
             return np.zeros(1, int), np.zeros(n, int)
         return np.arange(n), np.arange(n)
@@ -230,9 +230,9 @@ class Hinge(Loss):
     def slope_of(self, pieces: Array) -> Array:
         return self.A.mid[0, pieces] - self.A.mid[0, self.labels]
 
-    def kinds(self, n: int) -> tuple[Array, Array]:
-        _, first, kind = np.unique(self.labels, return_index=True, return_inverse=True)
-        return first, kind
+    def groups(self, n: int) -> tuple[Array, Array]:
+        _, first, group = np.unique(self.labels, return_index=True, return_inverse=True)
+        return first, group
 
     def scores(self, points: Array) -> Interval:
         scores = super().scores(points)

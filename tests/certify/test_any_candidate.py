@@ -260,7 +260,7 @@ def allowance(problem, candidate, bounds):
     atoms, eps = candidate.atoms, np.finfo(float).eps
     moves = np.abs(atoms.points - problem.X[:, None])
     drift = atoms.weights[:, None] @ (residual * moves + 2 * eps * np.abs(atoms.points))
-    if problem.loss.convex:
+    if problem.loss.is_max_affine:
         return F(4 * (drift * np.abs(problem.loss.A.mid)).sum(axis=2).max())
     mean_move = (atoms.weights[:, None] @ moves).sum()
     return F(4 * abs(bounds.lower.value[0]) * drift.sum() / mean_move if mean_move else 0)

@@ -28,7 +28,7 @@ from advsvm.spec.problem import Problem
 class BoxedWasserstein(FamilyRule):
     def refusal(self) -> str | None:
         whole = self.whole
-        spec = self.spec if whole.loss.convex and whole.pooled else None
+        spec = self.spec if whole.loss.is_max_affine and whole.pooled else None
         if spec and spec.family.kind == "intervals" and len(spec.roles.others[0].charges) == 1:
             return None
         return "a maximum of affine pieces in a Wasserstein ball with p=1 and a finite box"
@@ -74,7 +74,7 @@ class _Rows:
         assert limits.pooled
         self.limits, self.shares = limits, problem.shares
         self.scores = problem.loss.heights(problem.X)
-        first, self.kind = problem.loss.kinds(problem.n)
+        first, self.group = problem.loss.groups(problem.n)
         slopes = problem.loss.take(first).slopes().mid
         self.rates = np.concatenate([-slopes, slopes], axis=-1)
         self.costs = np.tile(limits.pooled.weights.absolute[0], 2)
@@ -89,17 +89,17 @@ class _Rows:
         return _Reply(price, pieces, self.shares @ losses[chosen], self.shares @ costs[chosen])
 
     def moves(self, reply: _Reply) -> Array:
-        down, up = np.hsplit(self._moved(reply.price)[self.kind, reply.pieces], 2)
+        down, up = np.hsplit(self._moved(reply.price)[self.group, reply.pieces], 2)
         return self.limits.low * down + self.limits.high * up
 
     def _moved(self, price: float) -> Array:
-        """Which entries go to their ends, ``(kinds, L, 2d)``."""
+        """Which entries go to their ends, ``(groups, L, 2d)``."""
         return self.rates > _tolls(price, self.costs)
 
     def _over_room(self, rates: Array) -> Array:
-        """The sums ``(n, L)`` of each row's room times its kind's ``rates``."""
+        """The sums ``(n, L)`` of each row's room times its group's ``rates``."""
         if len(rates) == len(self.room):
-            return np.vecdot(rates[self.kind], self.room[:, None])
+            return np.vecdot(rates[self.group], self.room[:, None])
         sums = np.empty(self.scores.shape)
         for rate, (rows, room) in zip(rates, self._groups):
             sums[rows] = room @ rate.T
@@ -107,8 +107,8 @@ class _Rows:
 
     @cached_property
     def _groups(self) -> list[tuple[Array, Array]]:
-        """The rows of each kind with their room, which one product of matrices then serves."""
-        members = (np.flatnonzero(self.kind == kind) for kind in range(len(self.rates)))
+        """The rows of each group with their room, which one product of matrices then serves."""
+        members = (np.flatnonzero(self.group == group) for group in range(len(self.rates)))
         return [(rows, self.room[rows]) for rows in members]
 
 

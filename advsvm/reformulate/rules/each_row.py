@@ -27,7 +27,7 @@ class EachRow(FamilyRule):
     def refusal(self) -> str | None:
         whole = self.whole
         large = whole.n * whole.loss.count * whole.d >= LEAST_VARIABLES
-        fits = whole.loss.convex and not whole.pooled and (large or self.form == "direct")
+        fits = whole.loss.is_max_affine and not whole.pooled and (large or self.form == "direct")
         fits = fits and whole.loss.count <= MOST_PIECES
         limits = self.spec.family.limits if fits and self.spec else None
         if limits and {budget.scope for budget in limits.budgets} == {"row"}:
@@ -48,11 +48,11 @@ class EachRow(FamilyRule):
         spec = self.spec_on(problem)
         assert spec.family.limits
         solver = RowSolver.of(spec.family.limits)
-        first, kinds = problem.loss.kinds(problem.n)
+        first, groups = problem.loss.groups(problem.n)
         slopes = problem.loss.take(first).slopes().mid
         scores = np.require(problem.loss.heights(problem.X), float, ["C", "W"])
         movable = np.require(slopes[..., solver.columns], float, ["C", "W"])
-        pieces = Pieces(scores, movable, np.array(kinds, np.intp))
+        pieces = Pieces(scores, movable, np.array(groups, np.intp))
 
         start = solver.start(np.full(scores.shape, 1 / scores.shape[1]))
         stage = Stage(TEMPERATURE, EPS, LEAST_ANCHOR, 0.0, 0.0, ACCURACY)

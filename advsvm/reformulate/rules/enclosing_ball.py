@@ -31,7 +31,7 @@ class EnclosingBall(Rule):
     def refusal(self) -> str | None:
         loss = self.whole.loss
         one_ball = loss.A.shape[0] == 1 or loss.count <= 2
-        if self.family and self.family.kind == "norm" and loss.convex and one_ball:
+        if self.family and self.family.kind == "norm" and loss.is_max_affine and one_ball:
             return None
         return (
             "a maximum of affine pieces under a fixed mean and one bound on E‖δ‖, where rows with "
@@ -68,12 +68,12 @@ class EnclosingBall(Rule):
     def _dual(self, problem: Problem, found: list[Term], centre: Array) -> DualPoint:
         """Any centre gives a ball round the slopes, and so a bound."""
         assert self.family
-        loss, by_kind = problem.loss, self.rows_share_terms
+        loss, by_group = problem.loss, self.rows_share_terms
         away = loss.A.mid - centre[:, None]
         radius = norm(away, self.family.q).max(axis=1, keepdims=True) * (1 + CURVATURE_MARGIN)
-        rows = loss.kinds(problem.n)[0] if by_kind else np.arange(problem.n)
+        rows = loss.groups(problem.n)[0] if by_group else np.arange(problem.n)
         beta = loss.take(rows).slope_of(np.zeros(len(rows), int)) - away[:, 0]
-        return term_dual(problem.X, found, beta, [(radius, away)], by_kind)
+        return term_dual(problem.X, found, beta, [(radius, away)], by_group)
 
 
 def _atoms(problem: Problem, found: list[Term], unit: Atoms, tol: float) -> Atoms:

@@ -17,7 +17,7 @@ from advsvm.spec.problem import Problem
 
 class FurthestPoint(FamilyRule):
     def refusal(self) -> str | None:
-        if self.whole.loss.convex and not self.whole.moments and support_of(self.spec):
+        if self.whole.loss.is_max_affine and not self.whole.moments and support_of(self.spec):
             return None
         return "a maximum of affine pieces in a ball or in finite intervals"
 
@@ -28,8 +28,8 @@ class FurthestPoint(FamilyRule):
         spec, X = self.spec_on(problem), problem.X
         if (support := support_of(spec)) is None:  # these rows alone may read as something else
             return Candidate()
-        kinds = spec.kinds(problem)
-        slopes = kinds.slopes(problem)
-        best = np.argmax(problem.loss.heights(X) + kinds.on_rows(support.rise(slopes)), axis=1)
-        points = support.points(X, support.furthest(slopes[kinds.of_row, best]))
-        return Candidate(Atoms.at(points, best), support.dual(X, slopes, kinds.shared))
+        groups = spec.groups(problem)
+        slopes = groups.slopes(problem)
+        best = np.argmax(problem.loss.heights(X) + groups.on_rows(support.rise(slopes)), axis=1)
+        points = support.points(X, support.furthest(slopes[groups.of_row, best]))
+        return Candidate(Atoms.at(points, best), support.dual(X, slopes, groups.shared))

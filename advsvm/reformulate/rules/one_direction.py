@@ -63,7 +63,7 @@ class OneDirection(Rule):
         loss, spec = self.whole.loss, self._spec
         # `Span` has the cheaper way back to a fixed matrix, and needs only numbers in the loss.
         has_span = not (loss.symbolic or self.whole.parametric)
-        if spec is None or not loss.convex or (spec.fixes_matrix and has_span):
+        if spec is None or not loss.is_max_affine or (spec.fixes_matrix and has_span):
             return None
         line = _common_line(self.whole, spec.fixes_mean)
         return line if line and line.multiples.any() else None
@@ -86,7 +86,7 @@ class OneDirection(Rule):
 
 def _common_line(problem: Problem, fixes_mean: bool) -> Line | None:
     """Whether the slopes are fixed multiples of one vector, whatever the variables' values."""
-    first, kind = problem.loss.kinds(problem.n)
+    first, group = problem.loss.groups(problem.n)
     try:
         slopes = np.stack([loss.take(first).slopes().mid for loss in probes(problem.loss)])
     except SpecError:  # a parameter was probed outside the domain of some function of it
@@ -98,7 +98,7 @@ def _common_line(problem: Problem, fixes_mean: bool) -> Line | None:
     on_line = multiples[..., None] * own[:, row, piece, None, None]
     if (np.abs(own - on_line) > _PARALLEL * terms).any():
         return None
-    return Line(multiples if len(first) == 1 else multiples[kind], int(first[row]), int(piece))
+    return Line(multiples if len(first) == 1 else multiples[group], int(first[row]), int(piece))
 
 
 class _LineProgram(Program):

@@ -31,7 +31,12 @@ class PooledMoves(Rule):
 
     def refusal(self) -> str | None:
         loss, terms = self.whole.loss, self.terms or []
-        if len(terms) == 1 and loss.convex and loss.A.shape[0] == 1 and self.rows_share_terms:
+        if (
+            len(terms) == 1
+            and loss.is_max_affine
+            and loss.A.shape[0] == 1
+            and self.rows_share_terms
+        ):
             ball, c = terms[0], terms[0].constraint
             moves = ball.bound.any() or c.bound is not None
             if ball.role == "square" and c.pooled and c.relation == "<=" and moves:
@@ -53,8 +58,8 @@ class _PooledMovesProgram(Program):
         n, L, d = problem.n, problem.loss.count, problem.d
         self.problem, self.ball = problem, ball
         self.radius = np.sqrt(first_budget(problem, float(ball.bound[0])))
-        self.movers, kind = problem.loss.kinds(n)
-        self.slope = (kind[:, None] * L + np.arange(L)).ravel()  # of each row and piece
+        self.movers, group = problem.loss.groups(n)
+        self.slope = (group[:, None] * L + np.arange(L)).ravel()  # of each row and piece
         count, weights = len(self.movers) * L, np.repeat(n * problem.shares, L)
         self.P = sp.csr_array((weights, (self.slope, np.arange(n * L))), (count, n * L))
 
@@ -104,4 +109,4 @@ class _PooledMovesProgram(Program):
         """The last row is the budget, in units of the squared radius."""
         price = np.full((1, 1), y[-1] / self.radius**2)
         slopes = problem.loss.take(self.movers).slopes().mid
-        return term_dual(problem.X, [self.ball], np.zeros((1, 1)), [(price, slopes)], by_kind=True)
+        return term_dual(problem.X, [self.ball], np.zeros((1, 1)), [(price, slopes)], by_group=True)

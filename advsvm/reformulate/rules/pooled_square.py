@@ -24,7 +24,7 @@ from advsvm.spec.problem import Problem
 
 class PooledSquare(FamilyRule):
     def refusal(self) -> str | None:
-        pooled = self.whole.loss.convex and self.whole.pooled
+        pooled = self.whole.loss.is_max_affine and self.whole.pooled
         if pooled and self.norm and self.norm.kind == "wasserstein2":
             return None
         return "a maximum of affine pieces in a Wasserstein ball of order 2"
@@ -34,20 +34,20 @@ class PooledSquare(FamilyRule):
 
     def _answer(self, problem: Problem) -> Candidate:
         spec, X = self.spec_on(problem), problem.X
-        ball, kinds = spec.norm, spec.kinds(problem)
+        ball, groups = spec.norm, spec.groups(problem)
         assert ball
-        slopes = kinds.slopes(problem)
+        slopes = groups.slopes(problem)
         measured = ball.coordinates.slopes(slopes)
-        squares = kinds.on_rows(np.vecdot(measured, measured))
+        squares = groups.on_rows(np.vecdot(measured, measured))
         t, pieces, weights = _best_step(
             problem.loss.heights(X), squares, problem.shares, ball.sigma[0]
         )
-        moves = ball.coordinates.moves(t * measured[kinds.of_row[:, None], pieces])
+        moves = ball.coordinates.moves(t * measured[groups.of_row[:, None], pieces])
         atoms = Atoms(X[:, None] + moves, weights, pieces, np.zeros(problem.n, bool))
         price = (1 + CURVATURE_MARGIN) / (2 * t) if t else 0.0
         multiplier = multiplier_of(ball.slack, np.full((1, 1, 1), price), ball.sigma)
         multipliers = {ball.slack.constraint: multiplier}
-        return Candidate(atoms, dual_point(spec, X, slopes, multipliers, by_kind=kinds.shared))
+        return Candidate(atoms, dual_point(spec, X, slopes, multipliers, by_group=groups.shared))
 
 
 class _Choice(NamedTuple):

@@ -44,7 +44,7 @@ class Shared(Rule):
         )
         if (
             pays
-            and loss.convex
+            and loss.is_max_affine
             and loss.A.shape[0] == 1
             and homogeneous(self.whole)
             and is_convex(self.whole)
@@ -77,13 +77,13 @@ def _dual_on_rows(problem: Problem, unit: DualPoint) -> DualPoint:
     """A hinge's slopes are those of the penalty less the label's, which the mean cancels."""
     loss = problem.loss
     mean = next(t for c in problem.moments if (t := term(c, problem)) and t.role == "mean")
-    shifts = loss.take(loss.kinds(problem.n)[0]).slopes().mid[:, :1] - loss.A.mid[:, :1]
+    shifts = loss.take(loss.groups(problem.n)[0]).slopes().mid[:, :1] - loss.A.mid[:, :1]
     price = unit.multipliers.get(mean.constraint, 0) + shifts / mean.factor[0]
     return replace(
         unit,
         centre=problem.X,
         multipliers=unit.multipliers | {mean.constraint: price},
-        by_kind=True,
+        by_group=True,
     )
 
 

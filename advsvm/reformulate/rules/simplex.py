@@ -32,7 +32,7 @@ class Simplex(Rule):
     forms = ("direct", "auto")
 
     def refusal(self) -> str | None:
-        if self.family and self.family.kind == "square" and self.whole.loss.convex:
+        if self.family and self.family.kind == "square" and self.whole.loss.is_max_affine:
             return None
         return "a maximum of affine pieces under a fixed mean and one bound on E‖δ‖²"
 

@@ -96,7 +96,7 @@ class Split(SumRule):
 
     def _pays(self) -> bool:
         parts = [part.problem for part in self._of_whole.parts]
-        if not all(part.loss.convex for part in parts):
+        if not all(part.loss.is_max_affine for part in parts):
             return True
         doublings = sum(part.n * np.log2(part.loss.count) for part in parts) / self.whole.n
         return doublings > np.log2(FEW_PIECES * min(len(parts), _MANY_PARTS))
@@ -134,7 +134,7 @@ class WeightedSplit(SumRule):
 
     def _partition(self, problem: Problem) -> Partition:
         loss = loss_by_coordinate(_with_numbers(problem)).problem.loss
-        if not loss.convex:
+        if not loss.is_max_affine:
             raise NotSeparable
         n, d = problem.X.shape
         slopes = np.broadcast_to(loss.A.mid[..., 0], (n * d, loss.count)).reshape(n, d, -1)

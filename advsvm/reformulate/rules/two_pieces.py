@@ -41,7 +41,12 @@ class TwoPieces(Rule):
         bounded = kind == "square" or (
             kind == "covariance" and budget_term(self.terms or []).constraint.relation == "<<"
         )
-        if bounded and loss.convex and loss.A.shape[:2] == (1, 2) and same_on_all_rows(self.terms):
+        if (
+            bounded
+            and loss.is_max_affine
+            and loss.A.shape[:2] == (1, 2)
+            and same_on_all_rows(self.terms)
+        ):
             return None
         return "two pieces under a fixed mean and a bound on the variance or covariance"
 

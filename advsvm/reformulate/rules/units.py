@@ -16,7 +16,7 @@ import numpy as np
 from advsvm.certify.candidate import Candidate, DualPoint, known
 from advsvm.certify.checker import row_multipliers
 from advsvm.reformulate.coordinates import Coordinates
-from advsvm.reformulate.families import FamilyRule, Kinds, Spec
+from advsvm.reformulate.families import FamilyRule, Groups, Spec
 from advsvm.reformulate.norm_bounds import NormBound
 from advsvm.reformulate.prices import dual_point, multiplier_of
 from advsvm.reformulate.rule import NUMBERS_AT_ONCE, Formula, Reduction
@@ -38,7 +38,7 @@ class ChangeOfUnits(FamilyRule):
     def refusal(self) -> str | None:
         loss = self.whole.loss
         worth_reading = self.form != "auto" or self.whole.n >= FEW_ROWS or _looks_plain(self.whole)
-        bound = self.norm if loss.convex and self.whole.moments and worth_reading else None
+        bound = self.norm if loss.is_max_affine and self.whole.moments and worth_reading else None
         if bound and bound.kind in ("square", "covariance", "wasserstein"):
             return None
         if bound and bound.kind == "norm":
@@ -123,8 +123,8 @@ def _back(problem: Problem, spec: Spec, plain: Problem, found: Candidate, tol: f
 def _dual_back(problem: Problem, spec: Spec, plain: Problem, dual: DualPoint) -> DualPoint:
     bound = spec.norm
     assert bound
-    kinds = spec.kinds(problem) if dual.by_kind else Kinds.each_row(problem.n)
-    *mean, price = (prices[kinds.first] for prices in row_multipliers(plain, dual).values())
+    groups = spec.groups(problem) if dual.by_group else Groups.each_row(problem.n)
+    *mean, price = (prices[groups.first] for prices in row_multipliers(plain, dual).values())
     beta = bound.coordinates.slopes_back(known(mean[0])) if mean else None
     if bound.kind == "covariance":
         multiplier = price / bound.slack.charges[0].weight.values[0, 0]
@@ -132,7 +132,7 @@ def _dual_back(problem: Problem, spec: Spec, plain: Problem, dual: DualPoint) ->
         multiplier = multiplier_of(bound.slack, price, bound.sigma[:, None, None])
     multipliers = {bound.slack.constraint: multiplier}
     return dual_point(
-        spec, problem.X, kinds.slopes(problem), multipliers, beta, by_kind=kinds.shared
+        spec, problem.X, groups.slopes(problem), multipliers, beta, by_group=groups.shared
     )
 
 

@@ -33,7 +33,7 @@ class Steepest(Rule):
     forms = ("direct", "auto")
 
     def refusal(self) -> str | None:
-        if self.family and self.family.kind == "wasserstein" and self.whole.loss.convex:
+        if self.family and self.family.kind == "wasserstein" and self.whole.loss.is_max_affine:
             return None
         return "a maximum of affine pieces in a Wasserstein ball"
 
@@ -57,29 +57,29 @@ class PooledBall(Steepest):
 
 
 def _dual(problem: Problem, terms: list[Term], ball: Family) -> DualPoint:
-    by_kind = len(terms[0].factor) == 1
-    rows = problem.loss.kinds(problem.n)[0] if by_kind else np.arange(problem.n)
+    by_group = len(terms[0].factor) == 1
+    rows = problem.loss.groups(problem.n)[0] if by_group else np.arange(problem.n)
     slopes = problem.loss.take(rows).slopes().mid
     price = norm(slopes, ball.q).max() * (1 + CURVATURE_MARGIN)
     return term_dual(
-        problem.X, terms, np.zeros((1, 1)), [(np.full((1, 1), price), slopes)], by_kind
+        problem.X, terms, np.zeros((1, 1)), [(np.full((1, 1), price), slopes)], by_group
     )
 
 
 def _answer(problem: Problem, terms: list[Term], ball: Family, tol: float) -> Candidate:
     """The row that is nearest to a steepest piece spends the whole budget."""
     n, loss, X = problem.n, problem.loss, problem.X
-    first, kind = loss.kinds(n)
+    first, group = loss.groups(n)
     slopes, scores = loss.take(first).slopes().mid, loss.heights(X)
     steepness, best = norm(slopes, ball.q), scores.argmax(axis=1)
     steepest = steepness >= steepness.max() * (1 - CURVATURE_MARGIN)
-    gaps = np.where(steepest[kind], scores[np.arange(n), best, None] - scores, np.inf)
+    gaps = np.where(steepest[group], scores[np.arange(n), best, None] - scores, np.inf)
     row, piece = np.unravel_index(gaps.argmin(), gaps.shape)
     share, gain = problem.shares[row], ball.sigma * steepness.max()
     cost, allowed = share * gaps[row, piece], LIMIT_COST * tol * gain
     mass = allowed / cost if cost > allowed > 0 else 1.0
     points, weights = np.repeat(X[:, None], 2, axis=1), np.tile([1.0, 0.0], (n, 1))
-    direction = steepest_direction(slopes[kind[row], piece][None], ball.p)[0]
+    direction = steepest_direction(slopes[group[row], piece][None], ball.p)[0]
     points[row, 1] += direction * ball.sigma / (share * mass)
     weights[row] = 1 - mass, mass
     atoms = Atoms(points, weights, np.column_stack([best, np.full(n, piece)]), np.full(n, mass < 1))
@@ -87,11 +87,11 @@ def _answer(problem: Problem, terms: list[Term], ball: Family, tol: float) -> Ca
 
 
 class _PooledProgram(Program):
-    """The first row of each kind makes the moves of that kind."""
+    """The first row of each group makes the moves of that group."""
 
     def __init__(self, problem: Problem, terms: list[Term], ball: Family) -> None:
         self.problem, self.terms, self.ball = problem, terms, ball
-        self.movers = problem.loss.kinds(problem.n)[0]
+        self.movers = problem.loss.groups(problem.n)[0]
         pieces = len(self.movers) * problem.loss.count
         flat = Loss(Interval(np.zeros((1, pieces, problem.d))), Interval(np.zeros((1, pieces))))
         self.radius = first_budget(problem, float(ball.sigma))
