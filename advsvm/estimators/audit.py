@@ -3,6 +3,8 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d
 
 from advsvm.audits.auditor import Auditor
@@ -15,19 +17,19 @@ from advsvm.estimators.inputs import check_by_position, reading_rows
 from advsvm.solvers.options import SolverOptions
 from advsvm.spec.adversary import Adversary
 from advsvm.spec.arguments import check_choice
-from advsvm.spec.arrays import Matrix
+from advsvm.spec.arrays import Matrix, MatrixLike
 from advsvm.spec.frames import as_frame
 from advsvm.spec.interval import Array
 
 
 def audit(
-    model: Any,
+    model: BaseEstimator,
     adversary: Adversary,
-    X: Any,
-    y: Any,
+    X: MatrixLike,
+    y: ArrayLike,
     loss: str = "hinge",
     *,
-    row_data: Any = None,
+    row_data: ArrayLike | None = None,
     form: str = "auto",
     solver: str | None = None,
     tol: float = 1e-6,

@@ -1,9 +1,11 @@
 """What the robust classifiers share: the steps of ``fit``, and prediction from scores."""
 
+from collections.abc import Mapping
 from copy import copy
 from typing import Any, Self, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -14,7 +16,7 @@ from advsvm.distributed.blocks import is_dask
 from advsvm.distributed.predict import accuracy, by_block
 from advsvm.errors import warn
 from advsvm.estimators.chunked import read_chunked
-from advsvm.estimators.fairness import group_rates, read_groups
+from advsvm.estimators.fairness import Criterion, group_rates, read_groups
 from advsvm.estimators.inputs import check_by_position, fresh_fit, read_sample, rows_to_score
 from advsvm.estimators.progress import Progress
 from advsvm.fitting.advice import advice
@@ -27,8 +29,9 @@ from advsvm.fitting.sigma import resolve_sigma
 from advsvm.fitting.task import Model, Task
 from advsvm.fitting.training import solve
 from advsvm.memory import within_memory
+from advsvm.spec.adversary import Adversary
 from advsvm.spec.arguments import check_choice, check_count, check_number
-from advsvm.spec.arrays import Matrix
+from advsvm.spec.arrays import Matrix, MatrixLike
 from advsvm.spec.presets import MeanNorm
 
 
@@ -36,10 +39,10 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
     """A classifier whose scores are affine in some features, trained against an adversary."""
 
     _loss: str
-    adversary: Any
+    adversary: Adversary | None
     fit_intercept: bool
-    fairness: Any
-    class_weight: Any
+    fairness: Criterion | None
+    class_weight: Mapping | str | None
     tol: float
     max_iter: int | None
     warm_start: bool
@@ -48,11 +51,11 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        row_data: Any = None,
-        sensitive_features: Any = None,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        row_data: ArrayLike | None = None,
+        sensitive_features: ArrayLike | None = None,
     ) -> Self:
         """Train and certify. If this fails, an earlier fit stays as it was.
 
@@ -76,12 +79,12 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
                 names, groups = read_groups(self.fairness, sensitive_features)
                 check_by_position(X, sensitive_features=sensitive_features)
                 sample = read_sample(self, X, y, sample_weight, self.class_weight, row_data, groups)
-                rates = None if groups is None else group_rates(self.fairness, names, sample)
+                rates = None if self.fairness is None else group_rates(self.fairness, names, sample)
             self.classes_ = sample.classes
             self._fit(sample, rates)
         return self
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: MatrixLike) -> np.ndarray:
         """The scores, ``(n, n_classes)``; for two classes ``(n,)``, positive for the second."""
         check_is_fitted(self)
         if is_dask(X):
@@ -89,14 +92,14 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         scores = self._scores(rows_to_score(self, X))
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: MatrixLike) -> np.ndarray:
         """The class with the highest score in each row. A tie goes to the earlier class."""
         if is_dask(X):
             return by_block(copy(self).predict, X)
         scores = self.decision_function(X)
         return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The weighted share of the rows that are classified correctly."""
         if is_dask(X):
             return accuracy(self.predict(X), y, sample_weight)
@@ -158,7 +161,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             solver_options=getattr(self, "solver_options", None),
         )
         with Progress(type(self).__name__, self.verbose) as progress:
-            if rates is None:
+            if self.fairness is None or rates is None:
                 model = solve(task, progress)
             else:
                 model = solve_fairly(task, self.fairness, rates, progress, gap_of)

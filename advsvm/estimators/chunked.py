@@ -3,15 +3,24 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from advsvm.distributed.sample import Census, DaskSample
 from advsvm.errors import SpecError
 from advsvm.estimators.inputs import check_classes, class_factors
+from advsvm.spec.arrays import MatrixLike
 
 
-def read_chunked(estimator: Any, X: Any, y: Any, sample_weight: Any, row_data: Any) -> Any:
+def read_chunked(
+    estimator: BaseEstimator,
+    X: MatrixLike,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None,
+    row_data: ArrayLike | None,
+) -> Any:
     """Refuse what would gather the rows, and survey the blocks."""
     options = estimator.get_params()
     allowed: dict[str, list] = {

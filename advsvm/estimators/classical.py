@@ -1,10 +1,12 @@
 """The classical soft-margin SVM, with a certificate."""
 
+from collections.abc import Callable
 from itertools import combinations
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
@@ -27,7 +29,7 @@ from advsvm.fitting.classical.rows import KernelRows
 from advsvm.fitting.kernels import Kernel, gram_blocks, resolve_kernel
 from advsvm.memory import within_memory
 from advsvm.spec.arguments import check_choice, check_number
-from advsvm.spec.arrays import Matrix
+from advsvm.spec.arrays import Matrix, MatrixLike
 from advsvm.spec.interval import Array
 
 
@@ -78,7 +80,7 @@ class ClassicalSVC(ClassifierMixin, BaseEstimator):
     def __init__(
         self,
         C: float = 1.0,
-        kernel: Any = "linear",
+        kernel: str | Callable = "linear",
         gamma: float | str = "scale",
         degree: int = 3,
         coef0: float = 0.0,
@@ -93,7 +95,9 @@ class ClassicalSVC(ClassifierMixin, BaseEstimator):
         self.form = form
         self.tol = tol
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "ClassicalSVC":
+    def fit(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> "ClassicalSVC":
         """Fit to ``X`` of shape ``(n, d)``, dense or sparse. ``sample_weight`` multiplies ``C``."""
         with fresh_fit(self), within_memory():
             rows, labels, C = self._read(X, y, sample_weight)
@@ -104,7 +108,7 @@ class ClassicalSVC(ClassifierMixin, BaseEstimator):
             warn_unless_ok(self.certificate_)
         return self
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: MatrixLike) -> np.ndarray:
         """Scores of shape ``(n,)``, positive for ``classes_[1]``, or ``(n, n_classes)``.
 
         With more than two classes they are the votes, plus less than a third for confidence.
@@ -116,13 +120,15 @@ class ClassicalSVC(ClassifierMixin, BaseEstimator):
         confidence = scores @ (first - second)
         return self._votes(scores) + confidence / (3 * (np.abs(confidence) + 1))
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: MatrixLike) -> np.ndarray:
         """The class with the most votes; in a tie, the first."""
         scores = self._pair_scores(X)
         binary = len(self.classes_) == 2
         return self.classes_[(scores[:, 0] > 0) * 1 if binary else self._votes(scores).argmax(1)]
 
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[KernelRows, Array, Array]:
+    def _read(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None
+    ) -> tuple[KernelRows, Array, Array]:
         """Check everything, and return the rows that have weight, their classes and their C."""
         if not (isinstance(self.C, Real) and float(self.C) > 0):
             raise SpecError(f"C must be a number > 0, or inf for a hard margin, not {self.C!r}.")
@@ -157,7 +163,7 @@ class ClassicalSVC(ClassifierMixin, BaseEstimator):
             margins = 1 / np.sqrt([machine.squared_norm for machine in machines])
         self.margin_ = float(margins[0]) if binary else margins
 
-    def _pair_scores(self, X: Any) -> np.ndarray:
+    def _pair_scores(self, X: MatrixLike) -> np.ndarray:
         check_is_fitted(self)
         X = rows_to_score(self, X)
         if self._kernel_["kernel"] == "linear":
@@ -192,7 +198,7 @@ class ClassicalSVC(ClassifierMixin, BaseEstimator):
 
 
 def svm_programs(
-    X: Any, y: Any, C: float = 1.0, kernel: Any = "linear", **options: Any
+    X: MatrixLike, y: ArrayLike, C: float = 1.0, kernel: str | Callable = "linear", **options: Any
 ) -> SVMPrograms:
     """The two quadratic programs of the classical SVM, for two classes.
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from advsvm.errors import SpecError
@@ -95,7 +96,9 @@ class Separation(Criterion):
     _by_label = True
 
 
-def read_groups(fairness: Any, sensitive_features: Any) -> tuple[list[Any], np.ndarray | None]:
+def read_groups(
+    fairness: Criterion | None, sensitive_features: ArrayLike | None
+) -> tuple[list[Any], np.ndarray | None]:
     """Check the criterion, and return the groups' names and each row's place among them.
 
     Where there are several columns, each combination of values is a group.
@@ -129,7 +132,7 @@ def read_groups(fairness: Any, sensitive_features: Any) -> tuple[list[Any], np.n
     return [name[0] if len(name) == 1 else name for name in names], groups
 
 
-def _is_missing(value: Any) -> bool:
+def _is_missing(value: object) -> bool:
     # NaN and NaT differ from themselves, and pandas' NA answers with neither True nor False.
     return value is None or not isinstance(same := value == value, bool | np.bool_) or not same
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Real
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
@@ -14,18 +15,18 @@ from advsvm.errors import SpecError
 from advsvm.fitting.merging import distinct_rows
 from advsvm.fitting.sample import Sample
 from advsvm.spec.arguments import check_number
-from advsvm.spec.arrays import as_floats
+from advsvm.spec.arrays import Matrix, MatrixLike, as_floats
 from advsvm.spec.frames import index_of, refuse_bad_column, refuse_disguised_numbers
 from advsvm.spec.labels import read_labels, warn_if_shuffled
 
 
 def read_sample(
-    estimator: Any,
-    X: Any,
-    y: Any,
-    sample_weight: Any = None,
-    class_weight: Any = None,
-    row_data: Any = None,
+    estimator: BaseEstimator,
+    X: MatrixLike,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None = None,
+    class_weight: Mapping | str | None = None,
+    row_data: ArrayLike | None = None,
     groups: np.ndarray | None = None,
 ) -> Sample:
     """Validate, drop rows without weight, and merge equal rows.
@@ -88,13 +89,13 @@ def reading_rows(X: object) -> Iterator[None]:
         raise
 
 
-def rows_to_score(estimator: Any, X: Any) -> Any:
+def rows_to_score(estimator: BaseEstimator, X: MatrixLike) -> Matrix:
     """``X`` as a float matrix, if it has the columns that the estimator was fitted on."""
     with reading_rows(X):
         return validate_data(estimator, X, accept_sparse="csr", dtype=np.float64, reset=False)
 
 
-def _validate(estimator: Any, X: Any, y: Any) -> tuple[Any, np.ndarray]:
+def _validate(estimator: BaseEstimator, X: MatrixLike, y: ArrayLike) -> tuple[Matrix, np.ndarray]:
     # On small data scikit-learn's conversions take as long as the fit, so clean arrays skip them.
     clean = (
         type(X) is type(y) is np.ndarray
@@ -104,20 +105,20 @@ def _validate(estimator: Any, X: Any, y: Any) -> tuple[Any, np.ndarray]:
         and bool(np.isfinite(X).all())
     )
     with reading_rows(X):
-        X, y = validate_data(
+        rows, labels = validate_data(
             estimator, X, y, skip_check_array=clean, accept_sparse="csr", dtype=np.float64
         )
-    if y.dtype == object and len({isinstance(label, str) for label in y}) > 1:
+    if labels.dtype == object and len({isinstance(label, str) for label in labels}) > 1:
         raise SpecError("y mixes strings with other values. Drop the rows whose label is missing.")
     if not clean:
-        check_classification_targets(y)
-    if sparse.issparse(X):
-        X = sparse.csr_array(X, copy=not X.has_canonical_format)
-        X.sum_duplicates()
-    return X, y
+        check_classification_targets(labels)
+    if sparse.issparse(rows):
+        rows = sparse.csr_array(rows, copy=not rows.has_canonical_format)
+        rows.sum_duplicates()
+    return rows, labels
 
 
-def per_row(name: str, values: Any, n: int, infinite: bool = False) -> np.ndarray:
+def per_row(name: str, values: object, n: int, infinite: bool = False) -> np.ndarray:
     """Return ``values`` as a float array whose first axis runs over the ``n`` rows."""
     array = as_floats(values, name, infinite=infinite)
     if array.shape[:1] != (n,):
@@ -125,7 +126,7 @@ def per_row(name: str, values: Any, n: int, infinite: bool = False) -> np.ndarra
     return array
 
 
-def check_sample_weight(sample_weight: Any, n: int) -> np.ndarray:
+def check_sample_weight(sample_weight: ArrayLike | None, n: int) -> np.ndarray:
     """Return ``n`` non-negative weights, not all zero."""
     if sample_weight is None:
         return np.ones(n)
@@ -141,7 +142,9 @@ def check_sample_weight(sample_weight: Any, n: int) -> np.ndarray:
     return weights
 
 
-def class_factors(class_weight: Any, labels: np.ndarray, totals: np.ndarray) -> np.ndarray:
+def class_factors(
+    class_weight: Mapping | str | None, labels: np.ndarray, totals: np.ndarray
+) -> np.ndarray:
     """The weight of each class, given the total sample weight that each has."""
     if class_weight is None:
         return np.ones(len(labels))
@@ -172,7 +175,7 @@ def check_classes(classes: np.ndarray) -> None:
 
 
 @contextmanager
-def fresh_fit(estimator: Any) -> Iterator[None]:
+def fresh_fit(estimator: BaseEstimator) -> Iterator[None]:
     """Forget what was fitted, and bring all of it back if the block fails or is interrupted."""
     before = dict(vars(estimator))
     for name in before:

@@ -1,7 +1,7 @@
 """Logistic regression that is trained against an adversary."""
 
+from collections.abc import Mapping
 from copy import copy
-from typing import Any
 
 import numpy as np
 from scipy.special import log_softmax
@@ -9,7 +9,9 @@ from scipy.special import log_softmax
 from advsvm.distributed.blocks import is_dask
 from advsvm.distributed.predict import by_block
 from advsvm.estimators.base import RobustClassifier
+from advsvm.estimators.fairness import Criterion
 from advsvm.spec.adversary import Adversary
+from advsvm.spec.arrays import MatrixLike
 
 
 class RobustLogisticRegression(RobustClassifier):
@@ -54,8 +56,8 @@ class RobustLogisticRegression(RobustClassifier):
         self,
         adversary: Adversary | None = None,
         fit_intercept: bool = True,
-        fairness: Any = None,
-        class_weight: Any = None,
+        fairness: Criterion | None = None,
+        class_weight: Mapping | str | None = None,
         tol: float = 1e-6,
         max_iter: int | None = None,
         warm_start: bool = False,
@@ -72,11 +74,11 @@ class RobustLogisticRegression(RobustClassifier):
         self.verbose = verbose
         self.alpha = alpha
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """The probability of each class, with shape ``(n, n_classes)``."""
         return np.exp(self.predict_log_proba(X))
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: MatrixLike) -> np.ndarray:
         """The logarithm of `predict_proba`, accurate however small the probability."""
         if is_dask(X):
             return by_block(copy(self).predict_log_proba, X)

@@ -1,7 +1,7 @@
 """The support vector machine that is trained against an adversary."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from sklearn.utils import Tags
@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 from advsvm.certify.families.candidate import Classifier
 from advsvm.errors import SpecError
 from advsvm.estimators.base import RobustClassifier
+from advsvm.estimators.fairness import Criterion
 from advsvm.fitting.embedding import Embedding
 from advsvm.fitting.fair.rates import Rates
 from advsvm.fitting.kernels import gram_blocks, resolve_kernel
@@ -110,12 +111,12 @@ class RobustSVC(RobustClassifier):
         self,
         adversary: Adversary | None = None,
         fit_intercept: bool = True,
-        kernel: Any = "linear",
+        kernel: str | Callable = "linear",
         gamma: float | str = "scale",
         degree: int = 3,
         coef0: float = 0.0,
-        fairness: Any = None,
-        class_weight: Any = None,
+        fairness: Criterion | None = None,
+        class_weight: Mapping | str | None = None,
         form: str = "auto",
         solver: str | None = None,
         tol: float = 1e-6,

@@ -5,15 +5,16 @@ shuffles of one data set. The fits agree to the last digit, even where the optim
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from advsvm.spec.arrays import Matrix
+
 _BLOCK = 1 << 15  # entries handled at a time, so that temporaries stay in the cache
 
 
-def distinct_rows(tables: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+def distinct_rows(tables: Sequence[Matrix]) -> tuple[np.ndarray, np.ndarray]:
     """Group the rows that are equal in every table.
 
     Each table is a numeric array, or a CSR matrix without duplicate entries, with ``n`` rows.
@@ -39,11 +40,11 @@ def distinct_rows(tables: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
     return np.minimum.reduceat(order, np.flatnonzero(starts)), group
 
 
-def _hash(table: Any) -> np.ndarray:
+def _hash(table: Matrix) -> np.ndarray:
     """One integer per row. Integer sums are exact, so dense and sparse rows hash alike."""
     n, d = table.shape
     factors = _scramble(np.arange(1, d + 1, dtype=np.uint64)) | np.uint64(1)
-    if sparse.issparse(table):
+    if not isinstance(table, np.ndarray):
         return sparse.csr_array((_bits(table.data), table.indices, table.indptr), (n, d)) @ factors
     step = max(1, _BLOCK // max(d, 1))
     return np.concatenate([_bits(table[i : i + step]) @ factors for i in range(0, n, step)])
@@ -63,7 +64,7 @@ def _scramble(keys: np.ndarray) -> np.ndarray:
     return keys
 
 
-def _equal(table: Any, these: np.ndarray, those: np.ndarray) -> np.ndarray:
+def _equal(table: Matrix, these: np.ndarray, those: np.ndarray) -> np.ndarray:
     if not len(these):
         return np.ones(0, dtype=bool)
     if sparse.issparse(table):

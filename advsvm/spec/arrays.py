@@ -6,12 +6,16 @@ from typing import Any, TypeAlias
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from advsvm.errors import SpecError
 from advsvm.memory import FEWER, FLOAT_BYTES, check_memory
 from advsvm.spec.frames import refuse_bad_column, refuse_disguised_numbers
 
 _COPIES = 3  # an array is made, converted and checked, and each step holds one
+
+MatrixLike: TypeAlias = ArrayLike | sp.sparray | sp.spmatrix
+"""Rows as a user holds them. Tables and Dask arrays count as ``ArrayLike``."""
 
 Matrix: TypeAlias = np.ndarray | sp.csr_array
 """Rows of float64, which stay sparse if they were."""
