@@ -114,7 +114,7 @@ class DualPoint:
         Where the support is cut into cells.
     secants
         The price of ``(δ - low) * (high - δ) >= 0``, for each coordinate of each cell's box.
-    ridge
+    added_curvature
         Curvature along each coordinate that is added before squares are completed, and paid for.
     by_group
         Whether the arrays hold one row for each of the loss's `groups`, and not for every row.
@@ -128,7 +128,7 @@ class DualPoint:
     conic: dict[Node, Array] = field(default_factory=dict)
     cut: Cut = Cut()
     secants: Array | None = None
-    ridge: Array | None = None
+    added_curvature: Array | None = None
     by_group: bool = False
     lifted: Lifted | None = None
 

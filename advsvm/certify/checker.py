@@ -1,7 +1,9 @@
 """The one check of a candidate against the problem as written, and the certificate that it earns.
 
-Both bounds are true for any candidate, so a fault in a solver or in a reformulation can only widen
-the gap between them. ``upper.py`` proves one bound, and ``lower.py`` the other.
+Both bounds are true for any candidate, so a fault in a solver or in a reformulation cannot make one
+false. It widens the gap, or with arrays of the wrong shape raises an error.
+
+``upper.py`` proves one bound, and ``lower.py`` the other.
 """
 
 from collections.abc import Callable

@@ -44,7 +44,7 @@ def secants(prices: Array, room: Room) -> Polynomial:
     return Polynomial([-price.dot(low * high)], [price * (low + high)], [diagonal])
 
 
-def complete_squares(polynomial: Polynomial, ridge: Array | None, room: Room) -> Polynomial:
+def complete_squares(polynomial: Polynomial, added: Array | None, room: Room) -> Polynomial:
     """``‖Fδ + g‖²``, with ``F`` and ``g`` chosen to cancel the concave part of the polynomial.
 
     A square is not negative, so the choice needs no proof. What it fails to cancel stays in the
@@ -53,8 +53,8 @@ def complete_squares(polynomial: Polynomial, ridge: Array | None, room: Room) ->
     Q, r = total(polynomial.matrices).mid, total(polynomial.slopes).mid
     d = Q.shape[-1]
     P = -(Q + Q.swapaxes(-1, -2)) / 2
-    if ridge is not None:
-        P = P + known(ridge)[..., None] * np.eye(d)
+    if added is not None:
+        P = P + known(added)[..., None] * np.eye(d)
     if not (moves := room.square[:, None] > 0).all():
         P = P * _pairs(moves)
     P = np.where(np.isfinite(P), P, 0)

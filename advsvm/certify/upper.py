@@ -82,7 +82,7 @@ def _bound(
     zero = Interval(np.zeros((problem.n, cells.count)))
 
     lagrangian = Polynomial(slopes=problem.loss.slope_terms(cells.piece)) + own + adversary
-    complete = dual.ridge is None and dual.secants is None and dual.lifted is None
+    complete = dual.added_curvature is None and dual.secants is None and dual.lifted is None
     if complete and (rise := vertex(lagrangian)) is not None:
         tops = _or_infinite(pieces + total([zero, rise, *lagrangian.constants])[group]).high
         return tops.max(axis=1), _of_cell(pieces.radii, tops.argmax(axis=1))
@@ -131,7 +131,7 @@ def _without_concave_part(lagrangian: Polynomial, dual: DualPoint, room: Room) -
     if dual.secants is not None:
         lagrangian += secants(dual.secants, room)
     if lagrangian.matrices:
-        lagrangian += complete_squares(lagrangian, dual.ridge, room)
+        lagrangian += complete_squares(lagrangian, dual.added_curvature, room)
     return lagrangian
 
 

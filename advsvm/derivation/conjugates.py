@@ -130,7 +130,7 @@ _WRITTEN = {
     "log": _logarithm,
     "entr": _entropy,
 }
-RULES = {kind: _WRITTEN[kind] for kind in TABLE}
+FORMULAS = {kind: _WRITTEN[kind] for kind in TABLE}
 
 
 def minorant(function: Expr, weight: Expr, new_slope: Callable[[Shape], Expr]) -> Minorant:
@@ -140,8 +140,8 @@ def minorant(function: Expr, weight: Expr, new_slope: Callable[[Shape], Expr]) -
     bend = fn.curvature(function)
     args = function.args if function.kind == "other" else function.args[:1]
     slopes, t = [new_slope(arg.shape) for arg in args], al.scaled(bend, weight)
-    if function.kind in RULES:
-        offset, limits = RULES[function.kind](function, t, slopes[0])
+    if function.kind in FORMULAS:
+        offset, limits = FORMULAS[function.kind](function, t, slopes[0])
     else:
         offset, limits = _any_other(function, t, slopes), []
     for position, (arg, slope) in enumerate(zip(args, slopes)):

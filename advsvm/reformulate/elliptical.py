@@ -199,7 +199,8 @@ class Elliptical(Symmetry):
         self, smaller: Problem, projection: Array, shared_slope: Array, dual: DualPoint
     ) -> DualPoint:
         rank, (moments, *others) = smaller.d, smaller.constraints
-        ridge = 0 if dual.ridge is None else dual.ridge.max(axis=1)[..., None] * np.eye(rank)
+        added = dual.added_curvature
+        ridge = 0 if added is None else added.max(axis=1)[..., None] * np.eye(rank)
         price = known(dual.multipliers[moments]).reshape(-1, rank, rank) + ridge
         on_mean = np.zeros((1, 1, rank))
         if self.fixes_mean:

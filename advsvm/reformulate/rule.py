@@ -108,6 +108,9 @@ class Reduction:
     """A smaller ``problem``, whose value plus ``constant`` is that of the larger.
 
     ``back(candidate, tol)`` turns a candidate for the smaller problem into one for the larger.
+    It also gets those of the retries. Their dual points may have a ``cut``, ``secants`` or a lift,
+    and then have more cells than pieces. To answer with the atoms alone is always safe.
+
     If the smaller problem is some rows of a ``whole``, one rule for that serves all its batches.
     """
 
@@ -166,6 +169,12 @@ class Rule(ABC):
 
     takes_templates: ClassVar[bool] = False
     """Whether it may be offered bounds that move. Its programs must then have a ``motion``."""
+
+    keeps_rows: ClassVar[bool] = False
+    """For a `Reduction`: whether each row of the smaller problem stands for one of the larger."""
+
+    allows_formula: ClassVar[bool] = False
+    """For a `Reduction`: whether the smaller problem may go to a formula, or needs a program."""
 
     def __init__(self, problem: Problem, form: str, terms: list[Term] | None) -> None:
         """``terms`` are the problem's constraints as terms, if they all are."""

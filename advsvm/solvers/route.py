@@ -11,8 +11,6 @@ from advsvm.certify.candidate import Candidate
 from advsvm.reformulate.planner import plan
 from advsvm.reformulate.rule import Formula, Program, Reduction, Rule
 from advsvm.reformulate.rules.general import General
-from advsvm.reformulate.rules.span import Span
-from advsvm.reformulate.rules.units import ChangeOfUnits
 from advsvm.solvers.atoms import Recovery
 from advsvm.solvers.attempts import Attempt, Job, careful, first
 from advsvm.solvers.backend import maximise
@@ -36,7 +34,7 @@ class Route:
         smaller = self._smaller
         if smaller is None:
             return isinstance(self.rule, General)
-        return isinstance(self.rule, Span | ChangeOfUnits) and smaller.solves_each_row
+        return self.rule.keeps_rows and smaller.solves_each_row
 
     def candidates(self, problem: Problem, attempt: Attempt) -> Iterator[Candidate]:
         if isinstance(self.rule, General):
@@ -61,7 +59,7 @@ class Route:
         """A smaller problem that serves all rows is solved once."""
         whole = reduction.whole or reduction.problem
         if self._smaller is None or self._smaller.rule.whole is not whole:
-            needs_program = not isinstance(self.rule, ChangeOfUnits)
+            needs_program = not self.rule.allows_formula
             rule = plan(whole, "auto", needs_program, after=self.rule)
             self._smaller = Route(rule, self.options)
             self._smaller.relaxed = self.relaxed

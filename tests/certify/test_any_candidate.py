@@ -224,7 +224,7 @@ def spoiled(candidate, problem, rng):
             multipliers=each(dual.multipliers),
             slopes=each(dual.slopes),
             secants=noisy(dual.secants),
-            ridge=noisy(dual.ridge),
+            added_curvature=noisy(dual.added_curvature),
             lifted=dual.lifted and lifted(dual.lifted),
         )
     return Candidate(atoms, dual)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import advsvm as adv
-from advsvm import Adversary, Ball, Box, Covariance, E, MeanNorm, MeanSquare, Wasserstein
+from advsvm import Adversary, Ball, Box, Covariance, E, MeanNorm, MeanSquare, P, Wasserstein
 from advsvm.reformulate.planner import RULES, plan
 from advsvm.solvers import retries
 from advsvm.spec.problem import pose
@@ -152,7 +152,31 @@ def test_the_rule_is_chosen_and_certifies_with_no_retry(case, unit, monkeypatch)
     assert_brackets(proof, expected)
 
 
-@every_case
+NEVER_APPLIED = {"Expand", "OnEdge", "General"}  # these have faults in `test_planted_faults.py`
+AWKWARD = {
+    "an event": lambda z, x: [P(z[2] >= x[2] + 0.1) <= 0.05],
+    "a lift": lambda z, x: [E((z[2] - x[2]) ** 4) == 1e-4],
+    "a kink that bends the wrong way": lambda z, x: [E(cp.abs(z[2] - x[2])) >= 0.01],
+    "a pooled budget": lambda z, x: [E(cp.abs(z[2] - x[2]), pooled=True) <= 0.05],
+}
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if not case.truth], ids=lambda c: c.rule)
+@pytest.mark.filterwarnings("ignore::advsvm.UncertifiedWarning")
+def test_with_an_awkward_constraint_more_the_rule_refuses_or_copes(case):
+    """The retries are on, since their candidates go back through the rule too."""
+    loss, adversary, x = arguments(case)
+    for extra in AWKWARD.values():
+        problem = loss, adversary & Adversary(extra), x[:1]
+        if type(plan(pose(*problem), "auto")).__name__ == case.rule:
+            proof = adv.worst_case(*problem).certificate
+            assert_brackets(proof, adv.worst_case(*problem, form="cone").value)
+            assert proof.upper <= truth(replace(case, x=x[:1])) * (1 + 1e-6)
+
+
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if case.rule not in NEVER_APPLIED], ids=lambda case: case.rule
+)
 def test_a_rule_that_solves_the_wrong_problem_yields_no_false_bound(case, monkeypatch):
     rule = next(rule for rule in RULES if rule.__name__ == case.rule)
     expected, apply, calls = truth(case), rule.apply, []

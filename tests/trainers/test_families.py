@@ -14,6 +14,7 @@ from trainers.programs import blobs
 import advsvm as adv
 from advsvm import Adversary, Ball, Box, Covariance, E, MeanNorm, MeanSquare, Wasserstein
 from advsvm.trainers.families.choice import OBJECTIVES
+from advsvm.trainers.families.closed_form import ClosedForm
 
 N, D = 24, 3
 S = np.array([[0.004, 0.001, 0.0], [0.001, 0.002, 0.0], [0.0, 0.0, 0.003]])
@@ -56,9 +57,16 @@ ROWS = {
     "error bars": Row("Budgets", 3, error_bars, row_data=True),
     "square in a box": Row("Budgets", 3, lambda u: MeanSquare(0.01 * u**2) & Box(0, u)),
     "deviations in a box": Row("Budgets", 2, lambda u: deviations(u) & Box(0, u)),
-    # A near miss, which a formula must leave alone.
-    "error bars in a box": Row("Budgets", 2, lambda u: error_bars(u) & Box(0, u), row_data=True),
 }
+
+
+def in_a_box(row):
+    return row._replace(objective="Budgets", adversary=lambda u: row.adversary(u) & Box(0, u))
+
+
+# A support is the near miss that a formula must leave alone.
+FORMULAS = {objective.__name__ for objective in OBJECTIVES if issubclass(objective, ClosedForm)}
+ROWS |= {f"{name} in a box": in_a_box(r) for name, r in ROWS.items() if r.objective in FORMULAS}
 
 each_row = pytest.mark.parametrize("name", ROWS)
 

@@ -330,7 +330,7 @@ class GeneralProgram(Program):
             {node: price(columns) for node, columns in space.conic.items()},
             self.cells.cut,
             None if space.secants is None else price(space.secants),
-            self._ridge(y, weights),
+            self._added_curvature(y, weights),
             lifted=self._lifted(price),
         )
 
@@ -349,7 +349,7 @@ class GeneralProgram(Program):
         )
         return Lifted(monomials, layout.centre, layout.step, tuple(needed), gram)
 
-    def _ridge(self, y: Array, weights: Array) -> Array | None:
+    def _added_curvature(self, y: Array, weights: Array) -> Array | None:
         """What a solver leaves of the quadratic's coefficients must not make it convex."""
         if not self.space.lift or self.relaxation.localised:
             return None

@@ -27,6 +27,7 @@ from advsvm.spec.tracing import Condition, Constraint
 
 class Span(Rule):
     forms = ("reduced", "auto")
+    keeps_rows = True
 
     @cached_property
     def symmetry(self) -> Symmetry | None:

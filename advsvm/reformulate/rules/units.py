@@ -35,6 +35,8 @@ this, it is read only if it looks as if this rule will accept it."""
 
 
 class ChangeOfUnits(FamilyRule):
+    keeps_rows = allows_formula = True
+
     def refusal(self) -> str | None:
         loss = self.whole.loss
         worth_reading = self.form != "auto" or self.whole.n >= FEW_ROWS or _looks_plain(self.whole)

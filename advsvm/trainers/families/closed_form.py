@@ -85,6 +85,24 @@ def soft_hinge(h: Array, width: Array | float) -> Worst:
     return Worst(np.maximum(h, 0) + excess, masses, width / (2 * root))
 
 
+def scarf(h: Array, t: Array, eps: float) -> Worst:
+    """Scarf's bound, for noise of mean zero and standard deviation ``t``.
+
+    A little more noise rounds off the kink at ``h = t = 0``. The chain rule then shortens the push,
+    which keeps it within the budget.
+    """
+    width = np.hypot(t, eps)
+    loss, masses, push = soft_hinge(h, width)
+    return Worst(loss, masses, push * t / width)
+
+
+def scarf_moves(pieces: Pieces, worst: Worst) -> Array:
+    """Those of its two atoms, ``(n, 2, d)``. The lighter goes further, for a mean of zero."""
+    label, wrong = worst.masses.T[:, :, None]
+    root_odds = np.sqrt(wrong / label)
+    return np.stack([-pieces.directions * root_odds, pieces.directions / root_odds], axis=1)
+
+
 class ClosedForm(Objective[None]):
     """A subclass sets ``exponent``, and defines `takes`, `scales`, `worst` and `duals`.
 

@@ -20,7 +20,8 @@ from advsvm.trainers.families.closed_form import (
     Pieces,
     Worst,
     frozen_entries,
-    soft_hinge,
+    scarf,
+    scarf_moves,
 )
 
 
@@ -48,11 +49,7 @@ class ErrorBars(ClosedForm):
 
     @staticmethod
     def worst(h: Array, t: Array, eps: float) -> Worst:
-        """A little more noise rounds off the kink at ``h = t = 0``. The chain rule then shortens
-        the push, which keeps it within the budget."""
-        width = np.hypot(t, eps)
-        loss, masses, push = soft_hinge(h, width)
-        return Worst(loss, masses, push * t / width)
+        return scarf(h, t, eps)
 
     @staticmethod
     def duals(limits: Limits, pieces: Pieces, worst: Worst) -> RowDuals:
@@ -63,7 +60,5 @@ class ErrorBars(ClosedForm):
         """
         (budget,) = limits.budgets
         label, wrong = worst.masses.T[:, :, None]
-        root_odds = np.sqrt(wrong / label)
-        moves = np.stack([-pieces.directions * root_odds, pieces.directions / root_odds], axis=1)
         prices = np.abs(pieces.slopes) * pieces.scales * np.sqrt(label * wrong) / 2 / budget.bound
-        return RowDuals(moves, wrong * pieces.slopes, (prices,), None)
+        return RowDuals(scarf_moves(pieces, worst), wrong * pieces.slopes, (prices,), None)
