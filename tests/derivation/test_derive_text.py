@@ -14,7 +14,7 @@ import advsvm as adv
 from advsvm import E
 from advsvm.certify.conjugates import TABLE, minorant
 from advsvm.derivation import algebra
-from advsvm.derivation.conjugates import RULES
+from advsvm.derivation.conjugates import FORMULAS
 from advsvm.derivation.expression import SHOWN
 from advsvm.derivation.names import name_of
 from advsvm.derivation.notation import Notation, data
@@ -280,7 +280,7 @@ def as_computed(expr, maximise=False):
 
 
 def test_every_rule_of_the_checker_is_tried_below():
-    assert {node_and_expression(row[0])[0].op for row in FUNCTIONS} == TABLE.keys() == RULES.keys()
+    assert {node_and_expression(row[0])[0].op for row in FUNCTIONS} == TABLE.keys() == FORMULAS.keys()
 
 
 @pytest.mark.parametrize("function, slope, beyond", FUNCTIONS)
@@ -289,7 +289,7 @@ def test_a_conjugate_is_the_checkers_as_written_and_as_computed(function, slope,
     t = np.full(node.size, 2.0)
 
     def conjugate(s):
-        offset, limits = RULES[node.op](expr, constant(t), constant(s))
+        offset, limits = FORMULAS[node.op](expr, constant(t), constant(s))
         with np.errstate(all="ignore"):
             theirs = minorant(node, Interval(t[None, None]), np.array(s, float)[None, None])
         allowed = all(Model().value(limit, {}).value() for limit in limits)
