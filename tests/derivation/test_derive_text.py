@@ -280,7 +280,9 @@ def as_computed(expr, maximise=False):
 
 
 def test_every_rule_of_the_checker_is_tried_below():
-    assert {node_and_expression(row[0])[0].op for row in FUNCTIONS} == TABLE.keys() == FORMULAS.keys()
+    assert (
+        {node_and_expression(row[0])[0].op for row in FUNCTIONS} == TABLE.keys() == FORMULAS.keys()
+    )
 
 
 @pytest.mark.parametrize("function, slope, beyond", FUNCTIONS)
