@@ -142,3 +142,11 @@ def test_the_matrix_of_a_linear_atom_is_estimated(monkeypatch):
     monkeypatch.setattr("advsvm.memory.memory_limit", lambda: 4 * 10**9)
     with pytest.raises(adv.SpecError, match="matrix of cumsum would need"):
         adv.worst_case(lambda z: cp.max(cp.cumsum(z)), adv.MeanSquare(1), np.zeros(30_000))
+
+
+def test_a_function_of_a_large_matrix_is_refused_before_units_are_sought(monkeypatch):
+    monkeypatch.setattr("advsvm.memory.memory_limit", lambda: 4 * 10**9)
+    monkeypatch.delattr("advsvm.reformulate.rules.general.choose_scaling")
+    ball = adv.Adversary(lambda z, x: [cp.normNuc(cp.reshape(z, (80, 80), order="C")) <= 1])
+    with pytest.raises(adv.SpecError, match="would need about"):
+        adv.worst_case(lambda z: cp.pos(cp.sum(z)), ball, np.zeros(6400))

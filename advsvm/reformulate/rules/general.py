@@ -33,15 +33,21 @@ from advsvm.reformulate.scaling import Scaling, choose_scaling, power_of_two, ro
 from advsvm.reformulate.sizes import BUILDING, CVXPY, Footprint, Size, check_program
 from advsvm.reformulate.space import Layout, Level
 from advsvm.reformulate.stretching import stretched, template_scaling
+from advsvm.spec.epigraphs import conic_epigraph
 from advsvm.spec.interval import Array, spread_to
+from advsvm.spec.nodes import Node
 from advsvm.spec.problem import Problem
 from advsvm.spec.tracing import Constraint
+from advsvm.spec.trees import curvature
 
 THIN = 2.0**-40
 """A cell that is narrower than this share of its distance from the origin is a single point."""
 
 MANY_ROWS = 16
 """From here on, it adds little to build one row's program first, to learn the size of the whole."""
+
+LARGE_MATRIX = 400
+"""Entries. The program for a smaller one is soon built, and is then measured as it is."""
 
 
 class General(Rule):
@@ -75,6 +81,7 @@ class General(Rule):
         lmi = self.form == "lmi"
         relaxation = relax(problem, lmi, tight, order)
         size, work = _least_size(problem, relaxation, lmi), BUILDING + use
+        size = replace(size, dense=size.dense + problem.n * _least_dense(problem))
         rows_are_small = work.bytes(size.times(1 / problem.n)) < ALWAYS_FITS
         if problem.n >= MANY_ROWS and rows_are_small and work.bytes(size) > ALWAYS_FITS:
             with suppress(AdvsvmError):  # one row alone may fail where all together do not
@@ -104,6 +111,18 @@ def _least_size(problem: Problem, relaxation: Relaxation, lmi: bool) -> Size:
     if lmi and any(node.op == "norm" for c in problem.moments for node in c.slack.walk()):
         return replace(Size.least(atoms, problem.d, lifted=True), dense=0)  # an arrow is sparse
     return Size.least(atoms, problem.d, lifted=False)
+
+
+def _least_dense(problem: Problem) -> float:
+    """The LMIs of the functions of a large matrix, such as ``normNuc``, which each row needs."""
+
+    def is_large(arg: Node) -> bool:
+        is_full = arg.size <= 2 * problem.d  # with more entries, it may be sparse, as diag(z) is
+        return arg.random and len(arg.shape) == 2 and arg.size > LARGE_MATRIX and is_full
+
+    nodes = {node for c in problem.constraints for node in c.slack.walk() if node.op == "atom"}
+    large = [node for node in nodes if any(map(is_large, node.args)) and curvature(node)]
+    return sum(Size.of(conic_epigraph(node)).dense for node in large)
 
 
 class OnEdge(General):
