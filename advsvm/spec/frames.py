@@ -110,8 +110,7 @@ def refuse_disguised_numbers(value: object, name: str) -> None:
             )
         if kind.is_temporal():
             raise SpecError(
-                f"The column {column!r} of {name} has the type {kind.base_type().__name__}. "
-                f"{_AS_NUMBERS}"
+                f"The column {column!r} of {name} has the type {type(kind).__name__}. {_AS_NUMBERS}"
             )
 
 

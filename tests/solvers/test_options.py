@@ -116,6 +116,11 @@ def test_the_solvers_own_limit_wins_over_max_iter():
     assert CALLS["fit"](max_iter=1, solver_options={"max_iter": 100}).ok
 
 
+NEEDS_CVXOPTS_ERRORS = pytest.mark.skipif(
+    cp.__version__.startswith("1.9."), reason="that CVXPY swallows CVXOPT's errors"
+)
+
+
 @pytest.mark.parametrize(
     "solver, wrong",
     [
@@ -126,7 +131,7 @@ def test_the_solvers_own_limit_wins_over_max_iter():
         ("SCS", {"max_iter": 5}),
         ("SCS", {"alpha": 3.0}),
         ("CVXOPT", {"max_iter": 5}),
-        ("CVXOPT", {"feastol": -1}),
+        pytest.param("CVXOPT", {"feastol": -1}, marks=NEEDS_CVXOPTS_ERRORS),
         ("HIGHS", {"max_iter": 5}),
         ("OSQP", {"max_iters": 5}),
         ("SCIPY", {"maxiter": 5}),
