@@ -21,7 +21,19 @@ __all__ = ["boundary", "bounds", "distribution", "trajectory"]
 _LIGHT = 1e-3  # where a supremum is only approached, the atoms with less mass are those that flee
 _BELOW, _ABOVE = 0.13, 0.25  # shares of the height that are kept clear, for masses and the legend
 _NAMED = 3  # coordinates in the name of an axis, at most
+_STILL = 1e-3  # a coordinate with this share of the atoms' widest spread is not named there
 _LABELLED = 12  # atoms, at most
+_BELOW_MARKER = (0, -21)  # in points, so that a label clears the largest marker
+_LEAST_AREA, _AREA_PER_MASS = 30, 270  # of a marker, so that a light atom is still seen
+_LEAST_END_AREA, _END_AREA_PER_MASS = 3, 60  # the same in the plane, where atoms are many
+_FRAMED = 0.02  # a lighter atom may lie outside the plane's view, lest it squeeze the rows
+_PADDING = 0.08  # of that view, on each side
+_PLANE_GRID, _CURVE_GRID = 300, 601  # points along an axis: about one for every pixel or two
+_MEAN_MOVES, _PAST = 3, 1.5
+"""An atom that flees is drawn at so many mean moves, or so far past any other atom and kink."""
+
+_KINK_GRID, _KINK = 80, 1e-3  # points on its way, and the relative change of slope that is a kink
+_LONE_WIDTHS = 4  # typical widths stand in for the distance between the atoms, if there is one atom
 _LABEL: dict[str, Any] = {
     "textcoords": "offset points",
     "ha": "center",
@@ -76,13 +88,13 @@ def distribution(result: Any, row: int = 0, *, margin: float = 0.3, ax: Axes | N
         ax.fill_between(grid, 0, 1, where=np.isnan(above), label="outside the support", **band)
     for part, marker, label in ((~far, "o", "worst-case mass"), (far, "^", "far out this way")):
         if part.any():
-            sizes = 30 + 270 * weights[part]
+            sizes = _LEAST_AREA + _AREA_PER_MASS * weights[part]
             ax.scatter(
                 places[part], heights[part], sizes, "C3", marker=marker, label=label, zorder=3
             )
     for k in np.argsort(-weights)[:_LABELLED]:
         mass = f"{weights[k]:.0e}" if far[k] else f"{weights[k]:.3g}"
-        ax.annotate(mass, (places[k], heights[k]), (0, -21), **_LABEL)
+        ax.annotate(mass, (places[k], heights[k]), _BELOW_MARKER, **_LABEL)
     ax.margins(x=0.02)
     low, high = ax.dataLim.intervaly
     span = (high - low or 1.0) / (1 - _BELOW - _ABOVE)
@@ -124,10 +136,10 @@ def boundary(model: Any, X: Any, y: Any, result: Any = None, *, ax: Axes | None 
     classes = np.union1d(y, model.classes_)
     colours = np.array([f"C{k}" for k in np.searchsorted(classes, y)])
     owner, ends, weights, far = _moves(rows, names, result)
-    both = np.r_[rows, ends[weights > 0.02]]
-    pad = 0.08 * np.where(np.ptp(both, axis=0) > 0, np.ptp(both, axis=0), 1)
+    both = np.r_[rows, ends[weights > _FRAMED]]
+    pad = _PADDING * np.where(np.ptp(both, axis=0) > 0, np.ptp(both, axis=0), 1)
     low, high = both.min(axis=0) - pad, both.max(axis=0) + pad
-    u, v = np.meshgrid(*np.linspace(low, high, 300).T)
+    u, v = np.meshgrid(*np.linspace(low, high, _PLANE_GRID).T)
     predicted = model.predict(Layout.of(X).holding(np.c_[u.ravel(), v.ravel()]))
 
     ax = _axes(ax)
@@ -140,7 +152,7 @@ def boundary(model: Any, X: Any, y: Any, result: Any = None, *, ax: Axes | None 
         lines = list(np.stack([rows[owner], ends], axis=1))
         styles: list[Any] = [":" if flees else "-" for flees in far]
         ax.add_collection(LineCollection(lines, colors=colours[owner], linestyles=styles, lw=0.7))
-        near, sizes = ends[~far], 3 + 60 * weights[~far]
+        near, sizes = ends[~far], _LEAST_END_AREA + _END_AREA_PER_MASS * weights[~far]
         ax.scatter(near[:, 0], near[:, 1], sizes, colours[owner[~far]], alpha=0.5, lw=0)
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
     if names is not None:
@@ -232,7 +244,7 @@ def _path_name(points: np.ndarray, columns: Axis) -> str:
     if points.shape[1] == 1:
         return str(columns[0]) if columns else "xbar"
     spread, name = np.ptp(points, axis=0), "distance along a path through the atoms"
-    moved = [j for j in np.argsort(-spread, kind="stable") if spread[j] > _LIGHT * spread.max()]
+    moved = [j for j in np.argsort(-spread, kind="stable") if spread[j] > _STILL * spread.max()]
     if not (columns and moved):
         return name
     words = [str(columns[j]) for j in moved[:_NAMED]] + ["..."] * (len(moved) > _NAMED)
@@ -274,13 +286,13 @@ def _in_view(
     """The atoms, with those that flee drawn just past the loss's last kink, and a typical width."""
     home = points[weights.argmax()]
     lengths = np.linalg.norm(points - home, axis=1)
-    reach = max(3 * weights @ lengths, 1.5 * lengths[~far].max(initial=0))
+    reach = max(_MEAN_MOVES * weights @ lengths, _PAST * lengths[~far].max(initial=0))
     for point, length in zip(points[far], lengths[far]):
         if length > 2 * reach:
-            t = np.geomspace(reach / 2, length, 80)
+            t = np.geomspace(reach / 2, length, _KINK_GRID)
             slopes = np.diff(loss(home + np.outer(t / length, point - home))) / np.diff(t)
-            bends = np.abs(slopes - slopes[-1]) > 1e-3 * np.abs(slopes).max()
-            reach = max(reach, 1.5 * t[1:][bends].max(initial=0))
+            bends = np.abs(slopes - slopes[-1]) > _KINK * np.abs(slopes).max()
+            reach = max(reach, _PAST * t[1:][bends].max(initial=0))
     return _pulled_in(points, far, home, reach), reach or np.abs(home).max() or 1.0
 
 
@@ -292,10 +304,10 @@ def _path(points: np.ndarray, width: float, margin: float) -> tuple[np.ndarray, 
     order = np.argsort(centred @ axis)
     knots = points[order]
     along = np.r_[0, np.linalg.norm(np.diff(knots, axis=0), axis=1).cumsum()]
-    beyond = margin * (along[-1] or 4 * width)
+    beyond = margin * (along[-1] or _LONE_WIDTHS * width)
     along = along + (knots[0, 0] if len(axis) == 1 else 0)
     ends = np.r_[along[0] - beyond, along, along[-1] + beyond]
     knots = np.vstack([knots[0] - beyond * axis, knots, knots[-1] + beyond * axis])
-    grid = np.union1d(np.linspace(ends[0], ends[-1], 601), along)
+    grid = np.union1d(np.linspace(ends[0], ends[-1], _CURVE_GRID), along)
     path = np.column_stack([np.interp(grid, ends, column) for column in knots.T])
     return along[np.argsort(order)], grid, path

@@ -84,6 +84,6 @@ def cause(certificate: Certificate) -> str:
 
 
 def warn_unless_ok(certificate: Certificate) -> None:
-    """Warn that an answer is only a bound. The default level is the public function's caller."""
+    """Warn that an answer is only a bound."""
     if not certificate.ok:
         warn(f"Not certified. {certificate.reason}", UncertifiedWarning)

@@ -24,23 +24,23 @@ def advice(task: Task, model: Model) -> str | None:
             f"fit stopped with weights of up to {np.abs(model.stored.coef).max():.3g}. Set "
             "alpha, say to 1e-4, or give those columns some noise."
         )
-    said = []
-    remedy = (
-        f"Lower {strength_name(task.adversary)}; if one class dominates, try "
-        'class_weight="balanced".'
-    )
+    constant = ""
     if not model.W.any() and model.certificate.ok:
-        said.append(
+        constant = (
             f"W = 0 is optimal against {task.adversary!r}, so the model ignores X and predicts "
-            "one class."
+            "one class. "
         )
     if model.form != "direct" and (unused := _unbounded_columns(task, model)):
-        said.append(
-            "The adversary can move these columns without limit, so their weights are zero: "
-            f"{listed(unused)}."
+        return (
+            f"{constant}The adversary can move these columns without limit, so their weights are "
+            f"zero: {listed(unused)}. Bound their moments, or freeze them with xbar[j] == x[j]."
         )
-        remedy = "Bound their moments, or freeze them with xbar[j] == x[j]."
-    return " ".join([*said, remedy]) if said else None
+    if constant:
+        return (
+            f"{constant}Lower {strength_name(task.adversary)}; if one class dominates, try "
+            'class_weight="balanced".'
+        )
+    return None
 
 
 def _unbounded_columns(task: Task, model: Model) -> list[Hashable]:

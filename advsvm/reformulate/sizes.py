@@ -13,9 +13,7 @@ from advsvm.memory import FEWER, check_memory, fits
 from advsvm.spec.cones import Cone
 from advsvm.spec.conic import ConicSet
 
-MAX_RAISED_ENTRIES = (
-    5_000_000  # the dense entries of one row's LMIs, at which a solve takes a minute
-)
+MAX_RAISED_ENTRIES = 5_000_000  # dense, in one row's LMIs; a solve then takes a minute
 MAX_DEGREE = 16  # even central moments have lost most of their digits by then
 MAX_MOMENT_MATRIX = 130  # its order; a solver then takes about a minute for each cell
 
@@ -45,9 +43,10 @@ class Size:
     def of(cls, program: ConicSet) -> "Size":
         """A solver splits a sparse LMI into cliques, whose order is taken from its mean degree."""
         G, dense = program.G, 0.0
-        for rows in (cone.rows for cone in program.cones if cone.kind == "psd"):
+        if lmis := [cone.rows for cone in program.cones if cone.kind == "psd"]:
             used = (np.diff(G.tocsr().indptr) > 0) | (program.h != 0)
-            dense += (used[rows].sum(axis=1, dtype=float) ** 3).sum() / rows.shape[1]
+            for rows in lmis:
+                dense += (used[rows].sum(axis=1, dtype=float) ** 3).sum() / rows.shape[1]
         return cls(sum(G.shape), G.nnz, dense)
 
     @classmethod

@@ -19,7 +19,7 @@ _TEN_DIGITS = 1e-9
 _SINGLE_PRECISION = 4 * float(np.finfo(np.float32).eps)
 """A few operations in float32, as in ``D @ correlation @ D``."""
 
-_COARSEST = 1e-5
+COARSEST_ROUNDING = 1e-5
 """Numbers with fewer digits than this were typed, not rounded: 1.1 does not stand for 1.05."""
 
 _MOST_DIGITS = 15  # that a float64 always keeps
@@ -61,7 +61,7 @@ def _rounding(S: np.ndarray, units: np.ndarray) -> float:
     significant_figures = _last_place(entries, leading)
     decimal_places = _last_place(entries, np.full(len(entries), leading.max()))
     decimal = (np.maximum(significant_figures, decimal_places) / units).max()
-    return max(_TEN_DIGITS, _SINGLE_PRECISION * single, decimal * (decimal <= _COARSEST))
+    return max(_TEN_DIGITS, _SINGLE_PRECISION * single, decimal * (decimal <= COARSEST_ROUNDING))
 
 
 def _last_place(entries: np.ndarray, leading: np.ndarray) -> np.ndarray:

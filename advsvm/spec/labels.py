@@ -14,10 +14,10 @@ import numpy as np
 
 from advsvm.errors import SpecError, warn
 from advsvm.spec.arrays import as_floats
+from advsvm.spec.covariances import COARSEST_ROUNDING
 from advsvm.spec.frames import Axis, as_axis, as_frame, as_table, columns_of, index_of, reordered
 
 _MOST_LISTED = 8  # labels in one message
-_NEARLY_SYMMETRIC = 1e-5  # the coarsest rounding that a covariance is allowed
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +125,7 @@ def _is_symmetric_with_one_axis(value: object, name: str) -> bool:
     if entries.dtype.kind not in "iuf":
         return False
     deviations = np.sqrt(np.abs(np.diag(entries)))
-    allowed = _NEARLY_SYMMETRIC * (np.abs(entries) + np.outer(deviations, deviations))
+    allowed = COARSEST_ROUNDING * (np.abs(entries) + np.outer(deviations, deviations))
     return bool(((entries == entries.T) | (np.abs(entries - entries.T) <= allowed)).all())
 
 

@@ -85,7 +85,10 @@ class MaxAffine:
         if not 1 <= A.ndim <= 3:
             raise SpecError(f"A has shape {A.shape}, but must be (L, d), or (n, L, d).")
         self._columns = columns if A.ndim > 1 else None
-        A = _reshape(A, {1: (1, *A.shape, 1), 2: (1, *A.shape), 3: A.shape}[A.ndim])
+        if A.ndim == 1:  # the slopes for a scalar xbar
+            A = _reshape(A, (*A.shape, 1))
+        if A.ndim == 2:  # one loss for all rows
+            A = _reshape(A, (1, *A.shape))
         L = A.shape[1]
         b = _mapped(np.ones((L, 1)), b, (L,)) if b.ndim == 0 else b
         if b.ndim > 2 or b.shape[-1] != L:

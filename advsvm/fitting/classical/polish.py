@@ -8,9 +8,21 @@ from scipy.linalg.lapack import dpotrf, dpotrs
 from advsvm.errors import SpecError
 from advsvm.fitting.classical.programs import Solution, evaluate
 
-_ROUNDS = 100
+_ROUNDS = 100  # a safeguard; a stall ends the loop long before
 _CHEAP = 100  # rows at the margin; with so few, going on to full precision costs nothing
 _LARGEST = 10_000  # rows at the margin, whose kernel matrix then takes 0.8 GB
+
+_FULL_PRECISION = 1e-13  # a relative gap that the rounding of the two objectives leaves anyway
+_NO_GAIN = 1e-14  # a smaller relative rise of the dual is rounding
+_BALANCED = 1e-15  # of Σ α: a smaller ``α·y`` is the rounding of that sum
+_ON_MARGIN = 1e-9  # a row this near its margin may be on either side of it, and so takes part
+_LEAST_BEND = 1e-12  # over the largest C, for two equal rows, along which the dual is linear
+
+_KEPT_DIGITS = 1e-6
+"""A pin or a step that has cancelled to this share of itself calls for a fresh factorisation."""
+
+_RIDGES = (1e-13, 1e-10, 1e-7, 1e-4)
+"""Shares of the largest entry, from a float64's rounding to well beyond a float32's."""
 
 
 def polish(
@@ -31,7 +43,7 @@ def polish(
     alpha = _feasible(alpha, y, C)
     best = current = evaluate(alpha, product(alpha * y), y, C)
     for _ in range(_ROUNDS):
-        if _gap(best) <= (min(tol, 1e-13) if exact else tol):
+        if _gap(best) <= (min(tol, _FULL_PRECISION) if exact else tol):
             break
         rows = _working_set(current, C)
         if not 1 < len(rows) <= (_CHEAP if _gap(best) <= tol else _LARGEST):
@@ -40,7 +52,8 @@ def polish(
         alpha[rows] = _ascend(block(rows), y[rows], 1 - current.margins[rows], alpha[rows], C[rows])
         alpha = _feasible(alpha, y, C)
         previous, current = current, evaluate(alpha, product(alpha * y), y, C)
-        stalled = _gap(current) > _gap(best) / 2 and current.lower <= previous.lower * (1 + 1e-14)
+        no_gain = current.lower <= previous.lower * (1 + _NO_GAIN)
+        stalled = no_gain and _gap(current) > _gap(best) / 2
         best = min(best, current, key=_gap)
         if stalled:
             break
@@ -57,7 +70,7 @@ def _feasible(alpha: np.ndarray, y: np.ndarray, C: np.ndarray) -> np.ndarray:
     """Clip to the box, and take any excess off the heavier class, sparing rows at ``C``."""
     alpha = np.minimum(np.maximum(alpha, 0), C)
     excess = alpha @ y
-    if abs(excess) > 1e-15 * alpha.sum():
+    if abs(excess) > _BALANCED * alpha.sum():
         heavy = np.flatnonzero((y * excess > 0) & (alpha > 0))
         heavy = heavy[np.argsort(alpha[heavy] == C[heavy], kind="stable")]
         before = np.cumsum(alpha[heavy]) - alpha[heavy]
@@ -69,7 +82,7 @@ def _working_set(solution: Solution, C: np.ndarray) -> np.ndarray:
     """The rows strictly inside their box, and those at a bound that most want to leave it."""
     alpha, short = solution.alpha, 1 - solution.margins
     urge = np.where(alpha == 0, short, np.where(alpha == C, -short, np.inf))
-    rows = np.flatnonzero(urge > -1e-9)
+    rows = np.flatnonzero(urge > -_ON_MARGIN)
     most = 2 * np.count_nonzero(urge == np.inf) + _CHEAP
     return rows if len(rows) <= most else rows[np.argsort(-urge[rows])[:most]]
 
@@ -88,7 +101,7 @@ def _ascend(
     up = np.argmax(np.where(beta < high, slope, -np.inf))
     down = np.argmin(np.where(beta > low, slope, np.inf))
     if slope[up] > slope[down]:
-        bend = max(K[up, up] + K[down, down] - 2 * K[up, down], 1e-12 / C.max())
+        bend = max(K[up, up] + K[down, down] - 2 * K[up, down], _LEAST_BEND / C.max())
         move = min((slope[up] - slope[down]) / bend, high[up] - beta[up], beta[down] - low[down])
         beta[[up, down]] += move, -move
     free = np.arange(len(y))
@@ -115,11 +128,11 @@ def _slide(
     for count in range(n - 1):
         whole = dpotrs(factor, normal, lower=True)[0]
         pin = whole - (pins[:count] @ normal) @ pins[:count]
-        if count and not pin @ normal > 1e-6 * (whole @ normal):
+        if count and not pin @ normal > _KEPT_DIGITS * (whole @ normal):
             return beta, moving
         pins[count] = pin / np.sqrt(pin @ normal)
         step = moving * (step - pin * (step @ normal) / (pin @ normal))
-        if count and np.abs(step).max() < 1e-6 * longest:
+        if count and np.abs(step).max() < _KEPT_DIGITS * longest:
             return beta, moving
         bound = np.where(step > 0, high, low)
         room = np.divide(bound - beta, step, out=np.full(n, np.inf), where=step != 0)
@@ -136,7 +149,7 @@ def _factorise(K: np.ndarray, floor: float) -> np.ndarray:
     size = max(K.diagonal().max(), floor)
     K += size  # changes nothing while Σ β is fixed, and keeps that direction well conditioned
     diagonal = K.diagonal().copy()
-    for ridge in (1e-13, 1e-10, 1e-7, 1e-4):
+    for ridge in _RIDGES:
         np.fill_diagonal(K, diagonal + ridge * size)
         factor, failed = dpotrf(K.T, lower=True, clean=False)
         if not failed:
